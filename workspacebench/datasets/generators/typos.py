@@ -17,6 +17,7 @@ _KEYBOARD_ROWS = ("qwertyuiop", "asdfghjkl", "zxcvbnm")
 _CONFUSED_VOWELS = {"a": "eo", "e": "ai", "i": "ey", "o": "au", "u": "o", "y": "i"}
 _LETTERS_FOR_TWO_EDITS = 10
 _LETTERS_FOR_A_LONG_SUFFIX = 5
+_LETTERS_IN_A_SHORT_WORD = 5
 
 
 class _Edit(NamedTuple):
@@ -59,7 +60,7 @@ def _misspellings(phrase: str, hard: bool, rng: random.Random) -> Iterator[str]:
 
 
 def _letters(word: str) -> list[str]:
-    return _LETTER_WITH_ITS_MARKS.findall(word)
+    return list(_LETTER_WITH_ITS_MARKS.findall(word))
 
 
 def _shuffled_edits(letters: list[str], rng: random.Random) -> list[_Edit]:
@@ -67,6 +68,9 @@ def _shuffled_edits(letters: list[str], rng: random.Random) -> list[_Edit]:
     stem_end = len(letters) - (2 if len(letters) >= _LETTERS_FOR_A_LONG_SUFFIX else 1)
     edits = [edit for index in range(1, stem_end) for edit in _edits_at(letters, index) if edit.stop <= stem_end]
     rng.shuffle(edits)
+    if len(letters) <= _LETTERS_IN_A_SHORT_WORD:
+        # A short word that loses a letter is often another word ("horse", "hose"), so swaps and doublings go first.
+        edits.sort(key=lambda edit: letters[edit.start] not in edit.replacement)
     return edits
 
 
