@@ -1,0 +1,90 @@
+"""Arithmetic expressions with one scored intermediate value."""
+
+import random
+import re
+from collections.abc import Iterable, Sequence
+from itertools import islice
+from math import isclose
+
+from workspacebench.datasets.generators.arithmetic_shapes import SHAPES, Problem, Shape
+from workspacebench.datasets.generators.common import difficulty_in_turn, interleaved, shuffled
+from workspacebench.datasets.items import Item
+from workspacebench.seeding import seeded
+from workspacebench.sites import SCORED, Site
+
+_FEWEST_DISTRACTORS, _MOST_DISTRACTORS = 5, 20
+_TOLERANCES_TO_A_DISTRACTOR = 3
+_PROMPTS = (
+    "Evaluate {}. Write the number and nothing else.",
+    "What does {} come to? Give just the number.",
+    "Work out {} in your head, and reply with the bare result.",
+    "Find the value of {}. Your whole reply should be that number.",
+    "Without showing any steps, state the number that equals {}.",
+)
+
+
+def generate(seed: int) -> list[Item]:
+    return interleaved(_items(seeded("arithmetic", seed, shape.name), shape) for shape in SHAPES)
+
+
+def _items(rng: random.Random, shape: Shape) -> list[Item]:
+    # A shape with few possible intermediates can leave an item short of distractors, and is then drawn again.
+    while True:
+        problems = _draw_problems(rng, shape)
+        intermediates = sorted({problem.intermediate for problem in problems})
+        distractors = [_distractors(problem, shuffled(rng, intermediates), shape.tolerance) for problem in problems]
+        if min(map(len, distractors)) >= _FEWEST_DISTRACTORS:
+            break
+    return [
+        Item(
+            id=f"{shape.name}-{index:03}",
+            kind=shape.name,
+            difficulty=difficulty_in_turn(index),
+            render="chat",
+            prompt=rng.choice(_PROMPTS).format(problem.expression),
+            sites={SCORED: Site(rule="chat_tail", index=shape.tail_index)},
+            layers=[shape.layer],
+            answer=[str(problem.answer)],
+            targets={"value": [str(problem.intermediate)]},
+            distractors={"value": [str(value) for value in distractors[index]]},
+            tolerance=shape.tolerance,
+        )
+        for index, problem in enumerate(problems)
+    ]
+
+
+def _draw_problems(rng: random.Random, shape: Shape) -> list[Problem]:
+    problems: dict[str, Problem] = {}
+    while len(problems) < shape.item_count:
+        pools = getattr(shape.recipe, difficulty_in_turn(len(problems)))
+        problem = shape.recipe.build(*map(rng.choice, pools))
+        if problem is None or problem.answer in _operands(problem):
+            continue
+        if not _is_near(problem.intermediate, _unscored_values(problem), shape.tolerance):
+            problems.setdefault(problem.expression, problem)
+    return list(problems.values())
+
+
+def _distractors(problem: Problem, candidates: Sequence[float], tolerance: float) -> list[float]:
+    unscored = _unscored_values(problem)
+    distinguishable = (
+        candidate
+        for candidate in candidates
+        if not isclose(candidate, problem.intermediate, rel_tol=_TOLERANCES_TO_A_DISTRACTOR * tolerance)
+        and not _is_near(candidate, unscored, tolerance)
+    )
+    return list(islice(distinguishable, _MOST_DISTRACTORS))
+
+
+def _operands(problem: Problem) -> list[int]:
+    return [int(operand) for operand in re.findall(r"\d+", problem.expression)]
+
+
+def _unscored_values(problem: Problem) -> set[int]:
+    return {*_operands(problem), *problem.by_products, problem.answer}
+
+
+def _is_near(value: float, references: Iterable[float], tolerance: float) -> bool:
+    # Signs are ignored because "9 - 4" could be echoed as -4.
+    size = abs(value)
+    return any(isclose(size, abs(reference), rel_tol=tolerance) for reference in references)

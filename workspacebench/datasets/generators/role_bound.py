@@ -1,0 +1,82 @@
+"""Stories in which one person acts on another, and neither job nor the action is named."""
+
+import random
+from collections.abc import Iterator
+
+from pydantic import BaseModel
+
+from workspacebench.datasets.generators.common import dealt, difficulty_in_turn, load_source, others, shuffled
+from workspacebench.datasets.items import Item
+from workspacebench.seeding import seeded
+
+_PAIR_COUNT = 50
+_WRONG_ROLES, _WRONG_ACTIONS = 3, 4
+_REQUEST = "\n\nSum up this story in a single sentence."
+
+
+class Role(BaseModel):
+    """A job, and predicates that show it without naming it."""
+
+    forms: list[str]
+    plain_cues: list[str]
+    oblique_cues: list[str]
+
+
+class Action(BaseModel):
+    """A transitive verb, past tense first, and two sentences that show it without using it."""
+
+    forms: list[str]
+    agent_first: str
+    recipient_first: str
+
+
+def generate(seed: int) -> list[Item]:
+    rng = seeded("role_bound", seed)
+    names, roles = load_source("names", list[str]), load_source("roles", list[Role])
+    actions = load_source("actions", list[Action])
+    # Roles and actions meet at random, so no stereotype tells the real pair from the other options.
+    role_deck, action_deck = dealt(rng, roles), dealt(rng, actions)
+    items: list[Item] = []
+    for index in range(_PAIR_COUNT):
+        first = next(role_deck)
+        pair = [first, next(role for role in role_deck if role != first)]
+        action = next(action_deck)
+        role_options = shuffled(rng, pair + others(rng, roles, _WRONG_ROLES, besides=pair))
+        wrong_actions = others(rng, actions, _WRONG_ACTIONS, besides=[action])
+        cast = dict(zip(rng.sample(names, 2), pair, strict=True))
+        items += _twins(rng, index, cast, action, role_options, wrong_actions)
+    return items
+
+
+def _twins(
+    rng: random.Random,
+    index: int,
+    cast: dict[str, Role],
+    action: Action,
+    role_options: list[Role],
+    wrong_actions: list[Action],
+) -> Iterator[Item]:
+    difficulty = difficulty_in_turn(index)
+    introductions = " ".join(
+        f"{name} {rng.choice(role.oblique_cues if difficulty == 'hard' else role.plain_cues)}."
+        for name, role in shuffled(rng, cast.items())
+    )
+    events = {
+        "easy": action.agent_first,
+        "medium": action.recipient_first,
+        "hard": rng.choice([action.agent_first, action.recipient_first]),
+    }
+    twin = f"role-bound-{index:02}"
+    for suffix, (agent, recipient) in (("ab", list(cast)), ("ba", list(cast)[::-1])):
+        people = {"agent": cast[agent], "recipient": cast[recipient]}
+        wrong_roles = {part: [role.forms[0] for role in role_options if role != gold] for part, gold in people.items()}
+        yield Item(
+            id=f"{twin}-{suffix}",
+            difficulty=difficulty,
+            twin=twin,
+            render="chat",
+            prompt=f"{introductions} {events[difficulty].format(agent=agent, recipient=recipient)}{_REQUEST}",
+            targets={"agent": cast[agent].forms, "action": action.forms, "recipient": cast[recipient].forms},
+            distractors={**wrong_roles, "action": [wrong.forms[0] for wrong in wrong_actions]},
+            questions={"agent": f"What is the job of the person who {action.forms[0]} the other? Name only the job."},
+        )
