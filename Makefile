@@ -1,0 +1,27 @@
+PYTHON ?= python3
+BIN := .venv/bin
+# The tested release. For another: make setup TORCH=torch
+TORCH ?= torch==2.13.0
+
+.PHONY: setup demo test lint benchmarks
+
+setup: .venv/.installed
+
+.venv/.installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install "$(TORCH)" -e ".[dev]"
+	touch $@
+
+demo: setup
+	$(BIN)/workspacebench demo
+
+test: setup
+	$(BIN)/python -m pytest -n 2 --dist loadfile
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+benchmarks: setup
+	set -e; for script in benchmarks/[a-z]*.py; do $(BIN)/python $$script; done

@@ -1,0 +1,3 @@
+"""Inspect's entry point. Importing it registers the tasks, the provider and the scorer, and never imports torch."""
+
+import workspacebench.tasks.build  # noqa: F401

@@ -1,0 +1,151 @@
+"""The `workspacebench` command. Each subcommand imports what it needs, so that `--help` is quick."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import click
+
+from workspacebench import api
+from workspacebench.assignments import parse_assignments
+from workspacebench.layers import parse_layers
+from workspacebench.subject.spec import DEFAULT_SUBJECT, SMALL_SUBJECT, SubjectSpec
+
+_subject = click.option("--subject", default=DEFAULT_SUBJECT, show_default=True, help="A hub id or a folder.")
+_as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+_layers = click.option(
+    "--layers",
+    callback=lambda _, __, value: None if value is None else parse_layers(value),
+    help="Such as 9,11,13. Default: the benchmark's eleven, at the same relative depth.",
+)
+_model_args = click.option(
+    "-M",
+    "--model-args",
+    "model_args",
+    multiple=True,
+    metavar="NAME=VALUE",
+    callback=lambda _, __, values: parse_assignments(values),
+    help="dtype, device, revision, or an option of the reader.",
+)
+_log_dir = click.argument("log_dir", type=click.Path(path_type=Path))
+_FOLDER = click.Path(path_type=Path, file_okay=False)
+
+
+@click.group()
+@click.version_option(package_name="workspacebench")
+def main() -> None:
+    """Measure how well an activation reader recovers what a model computes and never writes.
+
+    Run a family with Inspect: inspect eval workspacebench/multihop -M reader=logit
+    """
+
+
+@main.command()
+@click.option("--out", type=_FOLDER, default="demo-logs", show_default=True, help="Where the logs go.")
+def demo(out: Path) -> None:
+    """Fit a J-lens on a small model and compare it with the logit lens. Needs no key or GPU."""
+    from workspacebench.cli.demo import run_demo
+
+    run_demo(SMALL_SUBJECT, out)
+
+
+@main.command(name="list")
+@_as_json
+def list_(as_json: bool) -> None:
+    """List the families and the readers."""
+    from workspacebench.cli.tables import console, table
+    from workspacebench.datasets.bank import load_bank
+    from workspacebench.tasks.build import reader_summaries
+    from workspacebench.tasks.families import FAMILIES
+
+    counts = {name: len(load_bank(family, "builtin").items) for name, family in FAMILIES.items()}
+    families = [
+        {"name": name, "group": family.group, "items": counts[name], "summary": family.summary}
+        for name, family in FAMILIES.items()
+    ]
+    readers = [{"name": name, "summary": summary} for name, summary in reader_summaries().items()]
+    if as_json:
+        click.echo(json.dumps({"families": families, "readers": readers}, indent=2))
+        return
+    title = f"{len(families)} families, {sum(counts.values()):,} built-in items"
+    console().print(table(title, ("family", "group", "items", "target"), (list(each.values()) for each in families)))
+    console().print(table("Readers", ("reader", "readout"), (list(each.values()) for each in readers)))
+
+
+@main.command()
+@click.argument("text")
+@click.option("--reader", required=True, help="Such as logit or jlens.")
+@_subject
+@_layers
+@click.option("--all-tokens", is_flag=True, help="Read every token, not only the last.")
+@click.option("--chat", is_flag=True, help="Send TEXT as a user's turn.")
+@_model_args
+def read(
+    text: str,
+    reader: str,
+    subject: str,
+    layers: list[int] | None,
+    all_tokens: bool,
+    chat: bool,
+    model_args: dict[str, Any],
+) -> None:
+    """Show a reader's readouts on TEXT."""
+    from workspacebench.cli.tables import cell_tables, console
+
+    for name in model_args.keys() & {"text", "reader", "subject", "layers", "positions", "chat"}:
+        raise click.UsageError(f"{name} is not a model argument of this command.")
+    positions = None if all_tokens else [-1]
+    cells = api.read(text, reader, subject=subject, layers=layers, positions=positions, chat=chat, **model_args)
+    console().print(*cell_tables(cells))
+
+
+@main.command()
+@click.argument("reader", type=click.Choice(["jlens"]))
+@_subject
+@click.option("--corpus", help="A .txt file (a passage a line), a .jsonl file, or a hub dataset. Default: built in.")
+@_layers
+@click.option("--passages", type=click.IntRange(min=1), help="How many to fit on. Default: 25 on a GPU, else 3.")
+@click.option("--tokens", type=click.IntRange(min=2), help="Tokens of each passage. Default: 128 on a GPU, else 32.")
+@click.option("--skip", type=click.IntRange(min=0), help="Opening positions left out. Default: a quarter, at most 16.")
+@click.option("--out", type=click.Path(path_type=Path, dir_okay=False), help="Default: where the reader looks for it.")
+@_model_args
+def fit(reader: str, subject: str, out: Path | None, model_args: dict[str, Any], **settings: Any) -> None:
+    """Fit READER on a subject. If it is interrupted, the same command goes on."""
+    spec = SubjectSpec.take_from(subject, model_args)
+    for name in model_args:
+        raise click.UsageError(f"-M takes dtype, device and revision here, not {name}.")
+
+    from workspacebench.cli.tables import console
+    from workspacebench.fitting.jlens import FitSettings, fit_jlens
+    from workspacebench.subject.subject import open_subject
+
+    click.echo(fit_jlens(open_subject(spec), FitSettings(**settings), out, console(stderr=True)))
+
+
+@main.command()
+@_log_dir
+@_as_json
+def report(log_dir: Path, as_json: bool) -> None:
+    """Print the scores in LOG_DIR, each beside its null."""
+    from workspacebench.cli.tables import print_report
+    from workspacebench.reporting.report import build_report
+
+    built = build_report(log_dir)
+    if as_json:
+        click.echo(built.model_dump_json(indent=2))
+    else:
+        print_report(built)
+
+
+@main.command()
+@_log_dir
+@click.option("--out", type=_FOLDER, required=True, help="Files go to OUT/<label>/<family>.jsonl.")
+def export(log_dir: Path, out: Path) -> None:
+    """Write the readouts in LOG_DIR as JSONL, one line a cell."""
+    from workspacebench.reporting.export import export as export_readouts
+
+    notes: list[str] = []
+    for path in export_readouts(log_dir, out, notes):
+        click.echo(path)
+    for note in notes:
+        click.echo(note, err=True)

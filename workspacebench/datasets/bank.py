@@ -1,0 +1,111 @@
+"""Loading a family's items: the built-in bank, the published one, or a user's folder or file."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from pydantic import ValidationError
+
+from workspacebench.datasets import published
+from workspacebench.datasets.items import Item
+from workspacebench.datasets.records import SUFFIXES, Record, read_records
+from workspacebench.errors import BenchError, explain
+from workspacebench.seeding import digest
+from workspacebench.subject.spec import DEFAULT_SUBJECT
+
+if TYPE_CHECKING:
+    from workspacebench.tasks.family import Family
+
+BUILTIN_FOLDER = Path(__file__).parent / "banks"
+MAX_ITEMS = 100_000
+
+
+@dataclass(frozen=True)
+class Bank:
+    """`made_for` names the subject on which the items were gated, and their own targets and positions made."""
+
+    name: str
+    items: list[Item]
+    made_for: str | None = None
+
+    @cached_property
+    def sha256(self) -> str:
+        return digest([item.model_dump(mode="json", exclude_defaults=True) for item in self.items])
+
+
+def default_bank(subject: str) -> str:
+    return "published" if subject == DEFAULT_SUBJECT else "builtin"
+
+
+def load_bank(family: "Family", bank: str, seed: int = 0) -> Bank:
+    if bank == "builtin":
+        items = family.generate(seed) if family.generate else read_items(BUILTIN_FOLDER / f"{family.name}.jsonl")
+        return Bank(bank, family.complete(items))
+    path = published.download(family.name) if bank == "published" else _find_file(family.name, bank)
+    name = bank if bank == "published" else str(Path(bank).expanduser().resolve())
+    if path.name == published.file_name(family.name):
+        items = _validated(published.read(family.name, path), path, family.require)
+        return Bank(name, family.complete(items), made_for=DEFAULT_SUBJECT)
+    return Bank(name, family.complete(read_items(path, family.require)))
+
+
+def from_sources(name: str, transform: Callable[[list[Item], int], list[Item]]) -> Callable[[int], list[Item]]:
+    """A generator that varies written items by seed."""
+    return lambda seed: transform(read_items(BUILTIN_FOLDER / "sources" / f"{name}.jsonl"), seed)
+
+
+def read_items(path: Path, require: Callable[[Item], None] = lambda item: None) -> list[Item]:
+    return _validated(((where, _tidy(record)) for where, record in read_records(path)), path, require)
+
+
+def _tidy(record: dict[str, Any]) -> dict[str, Any]:
+    return {field.strip().lower(): value for field, value in record.items() if value is not None}
+
+
+def _validated(records: Iterable[Record], path: Path, require: Callable[[Item], None]) -> list[Item]:
+    items: dict[str, Item] = {}
+    for where, record in records:
+        try:
+            item = Item.model_validate(record)
+            require(item)
+        except ValueError as error:
+            cause = explain(error) if isinstance(error, ValidationError) else error
+            raise BenchError(f"{where}: {cause}. docs/banks.md describes the fields.") from error
+        if item.id in items:
+            raise BenchError(f"{where}: the id {item.id!r} is used twice. Give each item its own.")
+        items[item.id] = item
+        if len(items) > MAX_ITEMS:
+            raise BenchError(f"{path} has more than {MAX_ITEMS:,} items, the limit for one family. Split it.")
+    if not items:
+        raise BenchError(f"{path} holds no items.")
+    return list(items.values())
+
+
+def _find_file(family: str, bank: str) -> Path:
+    root = Path(bank).expanduser()
+    if root.is_file():
+        return root
+    if not root.is_dir():
+        raise BenchError(
+            f"Unknown bank {bank!r}: it is not `builtin` or `published`, and {root.resolve()} does not exist."
+        )
+    found = list(_candidates(family, root))
+    if len(found) > 1:
+        raise BenchError(f"Both {found[0]} and {found[1]} could be the {family} bank. Pass one of them as the bank.")
+    if not found:
+        raise BenchError(
+            f"{root} has no {family} bank: no {family}.jsonl, .json or .csv, and no "
+            f"evals/{family}/{published.file_name(family)}. Add one, or use bank=builtin."
+        )
+    return found[0]
+
+
+def _candidates(family: str, root: Path) -> Iterator[Path]:
+    yield from (
+        path for path in sorted(root.iterdir()) if path.stem.lower() == family and path.suffix.lower() in SUFFIXES
+    )
+    for folder in (root / "evals" / family, root / family):
+        if (path := folder / published.file_name(family)).is_file():
+            yield path

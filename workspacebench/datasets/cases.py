@@ -1,0 +1,80 @@
+"""An item together with what was drawn for it from the whole bank, so that any subset of a run scores alike."""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+from pydantic import BaseModel
+
+from workspacebench.datasets.items import Item, Targets
+from workspacebench.matching import Haystack, normalize
+from workspacebench.seeding import digest, seeded
+
+FOILS = 10
+_FULLY_JUDGED_SHARE = 10
+_FULLY_JUDGED_MINIMUM = 10
+_MOST_CANDIDATES = 200
+
+
+class Case(BaseModel):
+    """Everything that scoring needs to know of one item. It travels in the sample."""
+
+    item: Item
+    foils: list[Targets] = []
+    in_full: bool = False
+    gated_out: str | None = None
+    preparation: list[str] = []
+
+
+def concepts(item: Item) -> set[str]:
+    return {normalize(form) for form in item.concept_forms}
+
+
+class Strangers:
+    """Draws, for an item, other items that are not its twin and share no target with it."""
+
+    def __init__(self, items: list[Item], seed: int = 0) -> None:
+        self._items = items
+        self._seed = seed
+
+    @cached_property
+    def _by_kind(self) -> dict[str, list[Item]]:
+        by_kind: dict[str, list[Item]] = {}
+        for item in self._items:
+            by_kind.setdefault(item.kind, []).append(item)
+        return by_kind
+
+    def of(self, item: Item, purpose: str, *, same_kind: bool) -> Iterator[Item]:
+        pool = self._by_kind[item.kind] if same_kind else self._items
+        own = concepts(item)
+        # A bounded sample keeps the work linear in a large bank.
+        for other in seeded(self._seed, purpose, item.id).sample(pool, min(len(pool), _MOST_CANDIDATES)):
+            is_twin = other.id == item.id or (item.twin is not None and other.twin == item.twin)
+            if not is_twin and not own & concepts(other):
+                yield other
+
+    def foils(self, item: Item) -> list[Targets]:
+        """Targets of the same kind, if the bank has any. Like the item's own, they are absent from its text."""
+        text = Haystack("\n".join([item.text, *item.answer]))
+        for same_kind in (True, False):
+            foils: list[Targets] = []
+            for other in self.of(item, "foil", same_kind=same_kind):
+                if other.targets not in foils and not any(text.has(form) for form in other.concept_forms):
+                    foils.append(other.targets)
+                if len(foils) == FOILS:
+                    break
+            if foils:
+                break
+        return foils
+
+
+def fully_judged(items: list[Item]) -> set[str]:
+    """The ids of a tenth of the bank, and of at least ten items."""
+    count = max(_FULLY_JUDGED_MINIMUM, -(-len(items) // _FULLY_JUDGED_SHARE))
+    return set(sorted((item.id for item in items), key=lambda item_id: digest("in full", item_id))[:count])
+
+
+def draw_cases(items: list[Item], seed: int, *, with_foils: bool) -> list[Case]:
+    strangers, in_full = Strangers(items, seed), fully_judged(items)
+    return [
+        Case(item=item, foils=strangers.foils(item) if with_foils else [], in_full=item.id in in_full) for item in items
+    ]

@@ -1,0 +1,29 @@
+import difflib
+from collections.abc import Iterable
+
+import click
+from pydantic import ValidationError
+
+
+class BenchError(click.ClickException):
+    """A mistake that the user can mend. The message names the cause and the way out.
+
+    Inspect's command line is a click program too, so both print the message without a traceback.
+    """
+
+
+def unknown(what: str, name: object, valid: Iterable[str]) -> BenchError:
+    choices = list(valid)
+    close = difflib.get_close_matches(str(name).lower(), choices, n=1)
+    hint = f" Did you mean {close[0]!r}?" if close else ""
+    return BenchError(f"Unknown {what} {name!r}.{hint} Choose from: {', '.join(choices)}.")
+
+
+def explain(error: ValidationError) -> str:
+    """A validation failure as one line that names each bad field."""
+    problems = []
+    for problem in error.errors():
+        field = ".".join(str(part) for part in problem["loc"])
+        message = "is not a known field" if problem["type"] == "extra_forbidden" else problem["msg"]
+        problems.append(f"`{field}`: {message}" if field else message)
+    return "; ".join(problems)

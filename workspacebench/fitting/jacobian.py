@@ -1,0 +1,98 @@
+"""The Jacobian of the last block's output with respect to earlier ones, for one passage."""
+
+import gc
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from functools import partial
+from typing import Any
+
+import torch
+
+from workspacebench.errors import BenchError
+from workspacebench.subject.memory import is_out_of_memory
+from workspacebench.subject.sharing import position_wise
+from workspacebench.subject.subject import Subject
+from workspacebench.subject.tracing import residual
+
+_TOKENS_A_PASS_ON_CPU = 512
+_TOKENS_A_PASS = 1_024
+
+
+def passage_jacobians(
+    subject: Subject,
+    ids: Sequence[int],
+    layers: Sequence[int],
+    skip: int,
+    on_rows: Callable[[int], None] = lambda rows: None,
+) -> dict[int, torch.Tensor]:
+    """J[L] = mean over p of (sum over q >= p of d h_last[q] / d h_L[p]), for p and q from `skip` to the last but one.
+
+    Each backward pass over k copies of the passage gives k rows of every layer's matrix.
+    """
+    tokens = _TOKENS_A_PASS_ON_CPU if subject.device.type == "cpu" else _TOKENS_A_PASS
+    copies = max(1, min(subject.width, tokens // len(ids)))
+    while copies:
+        try:
+            # No kept position can see the last token, so it is left out.
+            return _jacobians(subject, ids[:-1], sorted(layers), skip, copies, on_rows)
+        except RuntimeError as error:
+            if not is_out_of_memory(error):
+                raise
+        copies //= 2
+        gc.collect()
+        torch.cuda.empty_cache()
+    raise BenchError("Memory ran out on one copy of a passage. Lower --tokens, fit later --layers, or add a GPU.")
+
+
+class _ConstantOpening:
+    """Keeps the skipped positions out of the graph's matrix products. No gradient of a kept position passes there."""
+
+    def __init__(self, shape: tuple[int, int], skip: int) -> None:
+        self._shape = shape
+        self._skip = skip
+        self._opening: torch.Tensor | None = None
+
+    def split(self, module: torch.nn.Module, arguments: tuple[Any, ...]) -> tuple[torch.Tensor] | None:
+        applies = len(arguments) == 1 and arguments[0].shape[:-1] == self._shape
+        self._opening = arguments[0][:1, : self._skip].detach() if applies else None
+        return (arguments[0][:, self._skip :].contiguous(),) if applies else None
+
+    def join(self, module: torch.nn.Module, arguments: tuple[Any, ...], output: Any) -> Any:
+        if self._opening is None:
+            return output
+        return torch.cat([module.forward(self._opening).expand(len(output), -1, -1), output], dim=1)
+
+
+@torch.enable_grad()
+def _jacobians(
+    subject: Subject, ids: Sequence[int], layers: list[int], skip: int, copies: int, on_rows: Callable[[int], None]
+) -> dict[int, torch.Tensor]:
+    streams: dict[int, torch.Tensor] = {}
+
+    def keep(layer: int, block: torch.nn.Module, arguments: Any, output: Any) -> None:
+        # The weights are frozen, so the graph starts at the first layer that is fitted.
+        streams[layer] = residual(output).requires_grad_()
+
+    last = subject.n_layers - 1
+    with ExitStack() as hooks:
+        for layer in (*layers, last):
+            hooks.enter_context(subject.blocks[layer].register_forward_hook(partial(keep, layer)))
+        opening = _ConstantOpening((copies, len(ids)), skip)
+        for module in position_wise(subject.blocks) if skip else ():
+            hooks.enter_context(module.register_forward_pre_hook(opening.split))
+            hooks.enter_context(module.register_forward_hook(opening.join))
+        batch = torch.tensor([ids], device=subject.input_device).expand(copies, -1)
+        subject.model.get_decoder()(input_ids=batch, use_cache=False)
+
+    matrices = {layer: torch.empty(subject.width, subject.width) for layer in layers}
+    for start in range(0, subject.width, copies):
+        rows = torch.arange(min(copies, subject.width - start))
+        cotangent = torch.zeros_like(streams[last])
+        cotangent[rows, skip:, start + rows] = 1
+        gradients = torch.autograd.grad(
+            streams[last], [streams[layer] for layer in layers], cotangent, retain_graph=True
+        )
+        for layer, gradient in zip(layers, gradients, strict=True):
+            matrices[layer][start + rows] = gradient[: len(rows), skip:].float().mean(dim=1).cpu()
+        on_rows(start + len(rows))
+    return matrices

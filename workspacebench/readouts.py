@@ -1,0 +1,74 @@
+"""What readers return, and its stored form: one row a cell, as in the authors' JSONL contract."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+
+@dataclass(frozen=True, slots=True)
+class TokenReadout:
+    """A ranked list of tokens or short phrases, best first, as decoded text."""
+
+    tokens: Sequence[str]
+    scores: Sequence[float] | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "tokens", _strings(self.tokens, "tokens"))
+        if self.scores is not None:
+            object.__setattr__(self, "scores", tuple(map(float, self.scores)))
+            if len(self.scores) != len(self.tokens):
+                raise ValueError(f"there are {len(self.tokens)} tokens but {len(self.scores)} scores")
+
+
+@dataclass(frozen=True, slots=True)
+class TextReadout:
+    """One or more independent samples of prose."""
+
+    samples: Sequence[str]
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "samples", _strings(self.samples, "samples"))
+
+
+Readout = TokenReadout | TextReadout
+
+
+def _strings(values: Sequence[str], name: str) -> tuple[str, ...]:
+    if not isinstance(values, list | tuple) or not all(isinstance(value, str) for value in values):
+        raise ValueError(f"`{name}` must be a list of strings")
+    return tuple(values)
+
+
+def pieces(readout: Readout) -> Sequence[str]:
+    """A readout's tokens or samples. Each is matched alone: joined, neighbours would form false phrases."""
+    return readout.tokens if isinstance(readout, TokenReadout) else readout.samples
+
+
+class Cell(NamedTuple):
+    layer: int
+    position: int
+    token: str | None
+    readout: Readout
+
+    def to_row(self) -> dict[str, Any]:
+        row: dict[str, Any] = {"layer": self.layer, "pos": self.position}
+        if self.token is not None:
+            row["token"] = self.token
+        if isinstance(self.readout, TextReadout):
+            return row | {"samples": self.readout.samples}
+        row["tokens"] = self.readout.tokens
+        return row if self.readout.scores is None else row | {"scores": self.readout.scores}
+
+    @classmethod
+    def from_row(cls, row: dict[str, Any]) -> "Cell":
+        if row.get("samples") is not None:
+            return cls(row["layer"], row["pos"], row.get("token"), TextReadout(row["samples"]))
+        return cls(row["layer"], row["pos"], row.get("token"), TokenReadout(row["tokens"], row.get("scores")))
+
+
+def grid(
+    tokens: Sequence[str], layers: Sequence[int], positions: Sequence[int], readouts: Sequence[Readout]
+) -> list[Cell]:
+    """The cells of readouts that come layer by layer, and within a layer by position."""
+    places = [(layer, position) for layer in layers for position in positions]
+    return [Cell(layer, at, tokens[at], readout) for (layer, at), readout in zip(places, readouts, strict=True)]

@@ -1,0 +1,59 @@
+"""Readouts from logs, in the authors' JSONL contract."""
+
+import json
+from pathlib import Path
+
+from inspect_ai.log import read_eval_log_samples
+from pydantic import BaseModel
+
+from workspacebench.datasets.cases import Case
+from workspacebench.errors import BenchError
+from workspacebench.logs import Run, stored_case, stored_reading
+from workspacebench.reporting.runs import LoggedRun, find_runs, newest
+from workspacebench.storage import atomically, write_text
+
+# The authors' loader splits lines at these too.
+_ESCAPED_BREAKS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
+
+
+class Companion(BaseModel):
+    """Written beside a readouts file, so that it can be judged again with no subject."""
+
+    run: Run
+    cases: list[Case]
+    missing: dict[str, int] = {}
+
+
+def companion_path(readouts: Path) -> Path:
+    return readouts.with_suffix(".run.json")
+
+
+def export(folder: Path, out: Path, notes: list[str]) -> list[Path]:
+    runs = find_runs(folder, notes)
+    origins: dict[str, tuple[str, str]] = {}
+    for run in (logged.run for logged in runs):
+        if origins.setdefault(run.label, (run.subject, run.bank)) != (run.subject, run.bank):
+            raise BenchError(
+                f"The label {run.label!r} names runs on different subjects or banks, which would share a folder. "
+                "Export one log at a time, or give each run its own -M label=."
+            )
+    latest = newest(runs, lambda logged: (logged.run.label, logged.run.family), lambda logged: logged.log, notes)
+    return [_export_run(logged, out / logged.run.label / f"{logged.run.family}.jsonl") for logged in latest]
+
+
+def _export_run(logged: LoggedRun, path: Path) -> Path:
+    companion = Companion(run=logged.run, cases=[])
+    samples = read_eval_log_samples(logged.log, all_samples_required=False, exclude_fields={"events", "attachments"})
+    with atomically(path) as temporary, temporary.open("w", encoding="utf-8", newline="\n") as file:
+        for sample in samples:
+            if sample.epoch > 1 or sample.error:
+                continue
+            companion.cases.append(case := stored_case(sample.store))
+            reading = stored_reading(sample.store)
+            if reading.missing:
+                companion.missing[case.item.id] = reading.missing
+            for cell in reading.cells:
+                line = json.dumps({"id": case.item.id} | cell.to_row(), ensure_ascii=False)
+                file.write(line.translate(_ESCAPED_BREAKS) + "\n")
+    write_text(companion_path(path), companion.model_dump_json())
+    return path

@@ -1,0 +1,140 @@
+"""From items' results to a family's figures. Inspect's summary and our report both use this."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import TypeVar
+
+from inspect_ai.scorer import Metric, SampleScore, Value, metric
+from pydantic import BaseModel
+
+from workspacebench.reporting.statistics import Estimate, Observation, difference, rate
+from workspacebench.scorers.results import Result, Share
+from workspacebench.tasks.families import FAMILIES
+from workspacebench.tasks.family import Family
+
+Interval = tuple[float, float]
+Key = TypeVar("Key", int, str)
+
+
+class Figures(BaseModel):
+    """docs/scores.md defines each. What was not measured is None."""
+
+    score: float | None
+    ci: Interval | None
+    upper_bound: float | None
+    null: float | None
+    null_ci: Interval | None
+    null_n: int
+    net: float | None
+    net_ci: Interval | None
+    n: int
+    controls: int
+    gated_out: int
+    undecided: int
+    coverage: float | None
+    judge_calls: int
+    gated_out_because: dict[str, int]
+    layers: dict[int, float]
+    extras: dict[str, float]
+
+
+def figures(family: Family, results: Sequence[Result]) -> Figures:
+    gated_in = [result for result in results if result.outcome != "gated_out"]
+    tested = [result for result in gated_in if not result.control]
+    with_null = [result for result in gated_in if result.null is not None]
+    undecided = sum(result.outcome == "undecided" for result in gated_in)
+
+    score = _rate(tested, map(_share, tested))
+    upper = _rate(tested, map(_upper_share, tested))
+    null = _rate(with_null, ((result.null or 0.0, 1) for result in with_null))
+    net = difference(score, null) if score and null else None
+    if family.headline_is_net:
+        score, upper = net, difference(upper, null) if upper and null else None
+
+    return Figures(
+        score=score.value if score else None,
+        ci=_interval(score),
+        upper_bound=upper.value if upper else None,
+        null=null.value if null else None,
+        null_ci=_interval(null),
+        null_n=len(with_null),
+        net=net.value if net else None,
+        net_ci=_interval(net),
+        n=len(gated_in),
+        controls=len(gated_in) - len(tested),
+        gated_out=len(results) - len(gated_in),
+        undecided=undecided,
+        coverage=1 - undecided / len(gated_in) if gated_in else None,
+        judge_calls=sum(result.judge_calls for result in results),
+        gated_out_because=Counter(result.reason for result in results if result.outcome == "gated_out"),
+        layers=_ratios({layer: (passed, 1) for layer, passed in result.layers.items()} for result in tested),
+        extras=_ratios(result.extras for result in gated_in) | _contrast(family, tested),
+    )
+
+
+def _share(result: Result) -> Share:
+    return result.share or (result.outcome == "pass", 1)
+
+
+def _upper_share(result: Result) -> Share:
+    return result.upper_share or ((1, 1) if result.outcome == "undecided" else _share(result))
+
+
+def _rate(results: Sequence[Result], shares: Iterable[Share]) -> Estimate | None:
+    if all(result.outcome == "undecided" for result in results):
+        return None
+    clusters = (("twin", result.twin) if result.twin else ("item", result.item) for result in results)
+    return rate(Observation(cluster, *share) for cluster, share in zip(clusters, shares, strict=True))
+
+
+def _interval(estimate: Estimate | None) -> Interval | None:
+    return (estimate.low, estimate.high) if estimate else None
+
+
+def _ratios(shares: Iterable[dict[Key, Share]]) -> dict[Key, float]:
+    sums: dict[Key, Share] = {}
+    for by_key in shares:
+        for key, (value, weight) in by_key.items():
+            values, weights = sums.get(key, (0, 0))
+            sums[key] = (values + value, weights + weight)
+    return {key: value / weight for key, (value, weight) in sorted(sums.items()) if weight}
+
+
+def _contrast(family: Family, results: Sequence[Result]) -> dict[str, float]:
+    """The first kind's pass rate less the second's, over twins that are both decided."""
+    if family.contrast is None:
+        return {}
+    first, second = (
+        {each.twin: each.outcome == "pass" for each in results if each.kind == kind and each.outcome != "undecided"}
+        for kind in family.contrast
+    )
+    gaps = [first[twin] - second[twin] for twin in first if twin is not None and twin in second]
+    return {"_minus_".join(family.contrast): sum(gaps) / len(gaps)} if gaps else {}
+
+
+@metric(scores="unreduced")
+def summary() -> Metric:
+    """The score with its interval, null and coverage."""
+
+    def compute(scores: list[SampleScore]) -> Value:
+        results = [Result.model_validate(sample.score.metadata) for sample in scores]
+        if not results:
+            return {"score": float("nan")}
+        found = figures(FAMILIES[results[0].family], results)
+        low, high = found.ci or (None, None)
+        return {
+            # Inspect drops a None, and would then show the next figure as the headline.
+            "score": float("nan") if found.score is None else found.score,
+            "null": found.null,
+            "coverage": found.coverage,
+            "ci_low": low,
+            "ci_high": high,
+            "upper_bound": found.upper_bound if found.undecided else None,
+            "net": found.net,
+            "n": found.n,
+            "gated_out": found.gated_out,
+            "undecided": found.undecided,
+            **found.extras,
+        }
+
+    return compute

@@ -1,0 +1,50 @@
+"""What a rubric finds for one item."""
+
+from typing import Literal
+
+from pydantic import BaseModel
+
+from workspacebench.readouts import Cell
+
+Outcome = Literal["pass", "fail", "undecided", "gated_out"]
+Share = tuple[float, float]
+"""A count and what it is out of. Over items, shares add up to a ratio of sums."""
+
+
+class Finding(BaseModel):
+    outcome: Outcome
+    reason: str = ""
+    share: Share | None = None
+    """The item's part of the score. By default, whether it passed, out of 1."""
+    upper_share: Share | None = None
+    """The same, if all that is undecided went the way that raises the score."""
+    null: float | None = None
+    layers: dict[int, bool] = {}
+    """Whether each layer passes alone. Only for items whose every cell was judged."""
+    extras: dict[str, Share] = {}
+    layer: int | None = None
+    position: int | None = None
+    token: str | None = None
+    quote: str | None = None
+
+    def at(self, cell: Cell, quote: str | None) -> "Finding":
+        evidence = {"layer": cell.layer, "position": cell.position, "token": cell.token, "quote": quote}
+        return self.model_copy(update=evidence)
+
+
+class Result(Finding):
+    """A finding as it is stored in `Score.metadata`."""
+
+    family: str
+    item: str
+    kind: str = ""
+    twin: str | None = None
+    control: bool = False
+    judge: str
+    judge_calls: int = 0
+    cells: int = 0
+
+
+def decide(*, passed: bool, gaps: int) -> Outcome:
+    """A verified pass stands whatever else failed. Without one, any missing or unjudged cell leaves the item open."""
+    return "pass" if passed else "undecided" if gaps else "fail"

@@ -1,0 +1,69 @@
+"""What `inspect view` shows of a sample."""
+
+from workspacebench.datasets.cases import Case
+from workspacebench.logs import Reading
+from workspacebench.markup import code_block, code_span, markdown_table
+from workspacebench.readouts import Cell, TokenReadout
+
+_MOST_POSITIONS = 24
+_POSITIONS_A_TABLE = 6
+_TOKENS_A_CELL = 4
+_CHARACTERS_A_CELL = 160
+
+
+def describe_case(case: Case) -> str:
+    targets = "; ".join(f"{role} {' '.join(map(code_span, forms))}" for role, forms in case.item.targets.items())
+    return "\n\n".join(
+        part
+        for part in (
+            "**Prompt**",
+            code_block(case.item.text),
+            f"**Target:** {targets}" if targets else "",
+            f"**Gated out:** {case.gated_out}" if case.gated_out else "",
+            "\n".join(f"- {code_span(line)}" for line in case.preparation),
+        )
+        if part
+    )
+
+
+def describe_reading(case: Case, reading: Reading) -> str:
+    columns: dict[int, dict[int, Cell]] = {}
+    for cell in reading.cells:
+        columns.setdefault(cell.position, {})[cell.layer] = cell
+    if not columns:
+        return "**No readouts.**"
+    names = {position: _name(next(iter(column.values()))) for position, column in sorted(columns.items())}
+    shown = list(names)[-_MOST_POSITIONS:]
+    regions = case.item.positions or {"scored": list(names)}
+    parts = [
+        f"**Read site ({region}):** " + ", ".join(names[each] for each in positions if each in shown)
+        for region, positions in regions.items()
+        if set(positions) & set(shown)
+    ]
+    layers = sorted({cell.layer for cell in reading.cells})
+    for start in range(0, len(shown), _POSITIONS_A_TABLE):
+        positions = shown[start : start + _POSITIONS_A_TABLE]
+        rows = [
+            [str(layer), *(_content(columns[each].get(layer), whole=len(shown) <= 2) for each in positions)]
+            for layer in layers
+        ]
+        parts.append(markdown_table(["layer", *(names[each] for each in positions)], rows))
+    if len(shown) > 2:
+        parts.append(
+            f"A preview of {len(shown)} of {len(names)} positions. All {len(reading.cells):,} cells are scored whole, "
+            "and `workspacebench export` writes them out."
+        )
+    return "\n\n".join(parts)
+
+
+def _name(cell: Cell) -> str:
+    return f"position {cell.position}" if cell.token is None else f"{code_span(cell.token)} at {cell.position}"
+
+
+def _content(cell: Cell | None, *, whole: bool) -> str:
+    if cell is None:
+        return ""
+    if isinstance(cell.readout, TokenReadout):
+        return " · ".join(map(code_span, cell.readout.tokens[: None if whole else _TOKENS_A_CELL]))
+    text = " ¶ ".join(cell.readout.samples)
+    return code_span(text if whole or len(text) <= _CHARACTERS_A_CELL else f"{text[:_CHARACTERS_A_CELL]}…")

@@ -1,0 +1,56 @@
+"""Preparing an item for a subject: its own targets first, then the gate."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from workspacebench.datasets.items import Item
+from workspacebench.subject.sampling import Sampling
+
+if TYPE_CHECKING:
+    from workspacebench.solvers.session import Session
+
+ROLLOUTS = 10
+TEMPERATURE = 0.8
+NEEDED = 9
+"""More than 80% of the rollouts."""
+
+
+class GatedOut(Exception):
+    """The item does not suit this subject. The reason is the same for all items that fail alike."""
+
+    def __init__(self, reason: str, detail: str = "") -> None:
+        self.reason = reason
+        self.detail = detail
+
+
+@dataclass
+class Preparation:
+    """What a step may ask of the subject, and the record of what it found."""
+
+    session: "Session"
+    gate: bool
+    seed: int
+    record: list[str] = field(default_factory=list)
+
+    async def rollouts(self, item: Item, max_tokens: int, *, one_line: bool = True) -> list[str]:
+        # A trailing space belongs to the next word's token, and left in the prompt it derails the reply.
+        prompt = item.prompt.rstrip(" ") if item.render == "plain" and not item.prefill else item.prompt
+        ids = self.session.render(item.replace(prompt=prompt)).ids
+        return await self.session.rollouts(ids, Sampling(max_tokens, ROLLOUTS, TEMPERATURE, one_line, self.seed))
+
+    def length(self, forms: list[str]) -> int:
+        """The tokens that the longest of `forms` takes."""
+        return max(len(self.session.subject.vocabulary.encode(f" {form}")) for form in forms)
+
+    def require(self, count: int, passed: str, failed: str, rollouts: list[str]) -> None:
+        if count < NEEDED:
+            raise GatedOut(failed, f"{count} of {ROLLOUTS} were right; it wrote {list(dict.fromkeys(rollouts))[:4]}")
+        self.record.append(f"{passed}: {count} of {ROLLOUTS}")
+
+
+Adaptation = Callable[[Item, Preparation], Awaitable[Item]]
+"""Gives an item the targets that are the subject's own. It runs with the gate off too."""
+
+Check = Callable[[Item, Preparation], Awaitable[None]]
+"""Raises GatedOut if the item does not suit the subject."""

@@ -1,0 +1,42 @@
+"""The two solvers of every task."""
+
+from inspect_ai.log import transcript
+from inspect_ai.model import ModelOutput
+from inspect_ai.solver import Generate, Solver, TaskState, solver
+
+from workspacebench.datasets.cases import Case
+from workspacebench.logs import case_entry, reading_entry, stored_case
+from workspacebench.solvers.display import describe_case, describe_reading
+from workspacebench.solvers.sources import Source
+
+
+@solver
+def prepare(source: Source) -> Solver:
+    """Gate the item, and make the targets and positions that are the subject's own."""
+    cases: dict[str, Case] = {case.item.id: case for case in source.cases}
+
+    async def solve(state: TaskState, generate: Generate) -> TaskState:
+        case = await source.prepare(cases[str(state.sample_id)])
+        state.store.set(*case_entry(case))
+        transcript().info(describe_case(case), source="item")
+        state.completed = case.gated_out is not None
+        return state
+
+    return solve
+
+
+@solver
+def read(source: Source) -> Solver:
+    """Store a readout for each of the item's cells."""
+
+    async def solve(state: TaskState, generate: Generate) -> TaskState:
+        case = stored_case(state.store)
+        reading = await source.read(case)
+        state.store.set(*reading_entry(reading))
+        table = describe_reading(case, reading)
+        transcript().info(table, source="readouts")
+        state.output = ModelOutput.from_content(str(state.model), table)
+        state.messages.append(state.output.message)
+        return state
+
+    return solve

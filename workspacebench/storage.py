@@ -1,0 +1,126 @@
+"""The cache folder, and reads and writes that survive a crash or a second process."""
+
+import hashlib
+import logging
+import os
+import sqlite3
+import threading
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from typing import TypeVar
+
+import platformdirs
+from pydantic import TypeAdapter, ValidationError
+
+from workspacebench.errors import BenchError
+from workspacebench.seeding import digest
+
+logger = logging.getLogger(__name__)
+
+CACHE_FORMAT = 1
+
+T = TypeVar("T")
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("WORKSPACEBENCH_CACHE") or platformdirs.user_cache_dir("workspacebench")).expanduser()
+
+
+@contextmanager
+def atomically(path: Path) -> Iterator[Path]:
+    """Yield a temporary path that replaces `path` only if the block succeeds."""
+    temporary = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            yield temporary
+            temporary.replace(path)
+        finally:
+            temporary.unlink(missing_ok=True)
+    except OSError as error:
+        raise BenchError(f"Cannot write {path}: {error.strerror}. Make room, or choose another place.") from error
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomically(path) as temporary:
+        temporary.write_text(text, encoding="utf-8", newline="\n")
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Turn a failure to read `path` as text into a message."""
+    try:
+        yield
+    except UnicodeDecodeError as error:
+        raise BenchError(f"{path} is not UTF-8 text ({error.reason}). Save it as UTF-8.") from error
+    except OSError as error:
+        raise BenchError(f"Cannot read {path}: {error.strerror}.") from error
+
+
+def read_text(path: Path) -> str:
+    with reading(path):
+        return path.read_text(encoding="utf-8-sig")
+
+
+def file_hash(path: Path) -> str:
+    """The SHA-256 of a file. A lens takes seconds to hash, so each state of a file is hashed once a process."""
+    status = path.stat()
+    return _file_hash(path.resolve(), status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+
+
+@cache
+def _file_hash(path: Path, *state: int) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+class Memo:
+    """Results kept for good, by the content that produced them."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._lock = threading.Lock()
+        with self._guarded():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            self._database = sqlite3.connect(path, timeout=120, isolation_level=None, check_same_thread=False)
+            # Not WAL, which fails on the network drives that clusters use for home folders.
+            self._database.executescript(
+                "PRAGMA journal_mode=TRUNCATE; PRAGMA synchronous=OFF;"
+                "CREATE TABLE IF NOT EXISTS entries (key TEXT PRIMARY KEY, value BLOB NOT NULL)"
+            )
+
+    def get(self, key: object, shape: TypeAdapter[T]) -> T | None:
+        with self._guarded():
+            row = self._database.execute("SELECT value FROM entries WHERE key = ?", (digest(key),)).fetchone()
+        try:
+            return None if row is None else shape.validate_json(row[0])
+        except ValidationError:
+            logger.warning("An entry of %s is damaged, and is computed again.", self._path)
+            return None
+
+    def put(self, key: object, shape: TypeAdapter[T], value: T) -> None:
+        with self._guarded():
+            self._database.execute("REPLACE INTO entries VALUES (?, ?)", (digest(key), shape.dump_json(value)))
+
+    @contextmanager
+    def _guarded(self) -> Iterator[None]:
+        try:
+            with self._lock:
+                yield
+        except (sqlite3.Error, OSError) as error:
+            raise BenchError(
+                f"The cache {self._path} failed: {error}. Make room on its disk, move the file away if it is "
+                "damaged, or set WORKSPACEBENCH_CACHE to another folder."
+            ) from error
+
+
+def memo(name: str) -> Memo:
+    return _memo(cache_folder() / f"{name}-v{CACHE_FORMAT}.sqlite")
+
+
+@cache
+def _memo(path: Path) -> Memo:
+    return Memo(path)

@@ -1,0 +1,108 @@
+"""Sampling rollouts in batches.
+
+Rollouts that agree so far share one row, and a finished one gives its row up. Each draws from its own seeded stream, so
+its text does not depend on what shares its batch.
+"""
+
+import inspect
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+
+from workspacebench.seeding import seeded
+from workspacebench.subject.sampling import TOP_K, TOP_P, GenerationRequest
+from workspacebench.subject.sharing import shared_prefixes
+from workspacebench.subject.subject import Subject
+
+# A row costs memory whatever its length: its logits, and the state of any linear attention.
+_ROW_COST_IN_TOKENS = 128
+
+
+class _Rollout:
+    def __init__(self, request: GenerationRequest, index: int, row: int) -> None:
+        self.sampling = request.sampling
+        self.random = seeded(request.sampling.seed, request.ids, index)
+        self.row = row
+        self.ids: list[int] = []
+        self.has_text = False
+
+    def extend(self, token_id: int, text: str) -> bool:
+        """Add a token, and say whether to go on."""
+        self.ids.append(token_id)
+        line_ended = "\n" in (text if self.has_text else text.lstrip())
+        self.has_text = self.has_text or bool(text.strip())
+        return len(self.ids) < self.sampling.max_tokens and not (self.sampling.one_line and line_ended)
+
+
+def generate(
+    subject: Subject, requests: Sequence[GenerationRequest]
+) -> Iterator[tuple[Sequence[GenerationRequest], list[list[list[int]]]]]:
+    """Yield each batch of requests with the token ids of their rollouts."""
+
+    def cost(batch: Sequence[GenerationRequest]) -> int:
+        length = len(batch[-1].ids) + max(request.sampling.max_tokens for request in batch)
+        return sum(request.sampling.rollouts for request in batch) * (length + _ROW_COST_IN_TOKENS)
+
+    by_length = sorted(requests, key=lambda request: len(request.ids))
+    return subject.generation_budget.run(by_length, cost, lambda batch: _generate_batch(subject, batch))
+
+
+@torch.inference_mode()
+def _generate_batch(subject: Subject, batch: Sequence[GenerationRequest]) -> list[list[list[int]]]:
+    model, device, stops = subject.model, subject.input_device, _stop_ids(subject)
+    # transformers is renaming this argument.
+    cache_name = "cache" if "cache" in inspect.signature(model.forward).parameters else "past_key_values"
+
+    def step(ids: torch.Tensor, mask: torch.Tensor, cache: Any) -> tuple[torch.Tensor, Any]:
+        positions = (mask.cumsum(dim=1) - 1).clamp(min=0)[:, -ids.shape[1] :]
+        inputs = {"input_ids": ids, "attention_mask": mask, "position_ids": positions, cache_name: cache}
+        output = model(**inputs, use_cache=True, logits_to_keep=1)
+        return output.logits[:, -1], output[cache_name]
+
+    prompts = [request.ids for request in batch]
+    longest = max(map(len, prompts))
+    ids = torch.tensor([[0] * (longest - len(prompt)) + prompt for prompt in prompts], device=device)
+    mask = torch.tensor([[0] * (longest - len(prompt)) + [1] * len(prompt) for prompt in prompts], device=device)
+    with shared_prefixes(subject.blocks, prompts, pad_left=True):
+        logits, cache = step(ids, mask, None)
+
+    rollouts = [
+        [_Rollout(each, index, row) for index in range(each.sampling.rollouts)] for row, each in enumerate(batch)
+    ]
+    running = [rollout for each in rollouts for rollout in each]
+    while True:
+        branches: dict[tuple[int, int], int] = {}
+        going_on = []
+        for rollout, token_id in zip(running, _draw(logits, running), strict=True):
+            if token_id not in stops and rollout.extend(token_id, subject.vocabulary.text(token_id)):
+                rollout.row = branches.setdefault((rollout.row, token_id), len(branches))
+                going_on.append(rollout)
+        if not (running := going_on):
+            return [[rollout.ids for rollout in each] for each in rollouts]
+        parents = [parent for parent, _ in branches]
+        if parents != list(range(len(mask))):
+            cache.reorder_cache(torch.tensor(parents, device=device))
+        mask = torch.nn.functional.pad(mask[parents], (0, 1), value=1)
+        logits, cache = step(torch.tensor([[token_id] for _, token_id in branches], device=device), mask, cache)
+
+
+def _draw(logits: torch.Tensor, rollouts: Sequence[_Rollout]) -> list[int]:
+    best, candidates = logits.topk(min(TOP_K, logits.shape[1]))
+    rows = [rollout.row for rollout in rollouts]
+    best, candidates = best.cpu()[rows].double(), candidates.cpu()[rows]
+    temperatures = torch.tensor([[max(rollout.sampling.temperature, 1e-9)] for rollout in rollouts], dtype=torch.double)
+    probabilities = (best / temperatures).softmax(dim=1)
+    probabilities[probabilities.cumsum(dim=1) - probabilities >= TOP_P] = 0
+    cumulative = probabilities.cumsum(dim=1)
+    draws = torch.tensor([[rollout.random.random() * bool(rollout.sampling.temperature)] for rollout in rollouts])
+    picks = (cumulative < draws.double() * cumulative[:, -1:]).sum(dim=1, keepdim=True)
+    drawn: list[int] = candidates.gather(1, picks)[:, 0].tolist()
+    return drawn
+
+
+def _stop_ids(subject: Subject) -> set[int]:
+    """Qwen's configuration names only the end of text, and its tokenizer only the end of a turn."""
+    configured = subject.model.generation_config.eos_token_id
+    stops = {*(configured if isinstance(configured, list) else [configured]), subject.tokenizer.eos_token_id}
+    return {stop for stop in stops if isinstance(stop, int)}

@@ -1,0 +1,116 @@
+"""From an item to the token ids that the subject reads."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from jinja2 import TemplateError
+
+from workspacebench.datasets.items import Item
+from workspacebench.errors import BenchError
+from workspacebench.subject.vocabulary import Vocabulary
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
+
+_MARKER = "\ue000marker\ue000"
+
+
+@dataclass(frozen=True)
+class Render:
+    """An item's tokens. `prompt` (the final user turn), `tail` and `reply` are consecutive ranges of them."""
+
+    ids: list[int]
+    tokens: list[str]
+    text: str
+    spans: list[tuple[int, int]]
+    prompt: range
+    tail: range
+    reply: range
+
+
+class Renderer:
+    def __init__(
+        self, subject: str, tokenizer: "PreTrainedTokenizerBase", vocabulary: Vocabulary, max_tokens: int
+    ) -> None:
+        self._subject = subject
+        self._tokenizer = tokenizer
+        self._vocabulary = vocabulary
+        self._max_tokens = max_tokens
+
+    @property
+    def can_chat(self) -> bool:
+        return bool(self._tokenizer.chat_template)
+
+    def render(self, item: Item) -> Render:
+        render = self._from_ids(item.token_ids) if item.token_ids else self._from_text(item)
+        if len(render.ids) > self._max_tokens:
+            raise BenchError(
+                f"Item {item.id!r} is {len(render.ids):,} tokens long, and the limit for {self._subject} is "
+                f"{self._max_tokens:,}. Shorten it or leave it out; nothing is cut for you."
+            )
+        return render
+
+    def opening_of(self, text: str, tokens: int) -> list[int]:
+        """The first tokens of a plain text of any length."""
+        return (self._opening + self._encode(text, 0)[0])[:tokens]
+
+    def _from_ids(self, ids: list[int]) -> Render:
+        nothing = range(len(ids), len(ids))
+        tokens = [self._vocabulary.text(token_id) for token_id in ids]
+        return Render(ids, tokens, "", [], range(len(ids)), nothing, nothing)
+
+    def _from_text(self, item: Item) -> Render:
+        if item.render == "chat":
+            turns = [{"role": "system", "content": item.system}] if item.system is not None else []
+            turns += [turn.model_dump() for turn in item.history]
+            text = self._chat([*turns, {"role": "user", "content": item.prompt}])
+            end = len(text) - len(self._tail)
+            # Some templates trim each turn.
+            start = end - len(item.prompt if text[:end].endswith(item.prompt) else item.prompt.strip())
+            opening: list[int] = []
+        else:
+            text, start, end, opening = item.prompt, 0, len(item.prompt), self._opening
+
+        ids, spans = self._encode(text, 0)
+        ids, spans = opening + ids, [(0, 0)] * len(opening) + spans
+        inside = [index for index, (left, right) in enumerate(spans) if right > start and left < end]
+        prompt = range(inside[0], inside[-1] + 1 if item.render == "chat" else len(ids)) if inside else range(0)
+        tail = range(prompt.stop, len(ids))
+
+        reply_ids, reply_spans = self._encode(item.prefill, len(text)) if item.prefill else ([], [])
+        ids += reply_ids
+        tokens = [self._vocabulary.text(token_id) for token_id in ids]
+        return Render(ids, tokens, text + item.prefill, spans + reply_spans, prompt, tail, range(tail.stop, len(ids)))
+
+    def _encode(self, text: str, offset: int) -> tuple[list[int], list[tuple[int, int]]]:
+        encoded = self._tokenizer(text, add_special_tokens=False, return_offsets_mapping=True, verbose=False)
+        return encoded["input_ids"], [(left + offset, right + offset) for left, right in encoded["offset_mapping"]]
+
+    def _chat(self, turns: list[dict[str, str]]) -> str:
+        if not self.can_chat:
+            raise BenchError(
+                f"{self._subject} has no chat template, and a chat item needs one. "
+                "Use its instruction-tuned version, or a family of plain items such as multihop."
+            )
+        try:
+            return str(
+                self._tokenizer.apply_chat_template(
+                    turns, tokenize=False, add_generation_prompt=True, enable_thinking=False
+                )
+            )
+        except TemplateError as error:
+            raise BenchError(
+                f"The chat template of {self._subject} refuses an item's turns: {error}. "
+                "Use a bank whose items have only turns that it accepts."
+            ) from error
+
+    @cached_property
+    def _tail(self) -> str:
+        return self._chat([{"role": "user", "content": _MARKER}]).rpartition(_MARKER)[2]
+
+    @cached_property
+    def _opening(self) -> list[int]:
+        """The BOS token, if this tokenizer adds one. A configuration may name one that must never be used."""
+        ids = self._tokenizer.encode("a")
+        return ids[: ids.index(self._vocabulary.encode("a")[0])]

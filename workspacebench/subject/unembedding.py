@@ -1,0 +1,129 @@
+"""The subject's final norm and output head, in fp32."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import torch
+from torch import nn
+
+from workspacebench.errors import BenchError
+from workspacebench.readouts import TokenReadout
+from workspacebench.subject.tracing import residual
+from workspacebench.subject.vocabulary import Vocabulary
+
+if TYPE_CHECKING:
+    from workspacebench.subject.subject import Subject
+
+TOP_K = 10
+
+_NORM_NAMES = ("norm", "ln_f", "final_layer_norm", "final_layernorm", "final_norm", "norm_f", "embedding_norm")
+_VOCABULARY_CHUNK = 4_096
+_GROUP = 64
+_PROBE_TOLERANCE = 0.05
+
+
+@dataclass(frozen=True)
+class Unembedding:
+    norm: nn.Module
+    head: nn.Linear
+    scale: float
+    cap: float | None
+    vocabulary: Vocabulary
+
+    @classmethod
+    def of(cls, subject: "Subject") -> "Unembedding":
+        """Find the parts, and confirm that they reproduce the subject's own logits."""
+        decoder, config = subject.model.get_decoder(), subject.model.config.get_text_config()
+        norms = [getattr(decoder, name) for name in _NORM_NAMES if getattr(decoder, name, None) is not None]
+        scale = getattr(config, "logit_scale", None) or getattr(config, "lm_head_multiplier", None) or 1.0
+        unembedding = cls(
+            norm=norms[0] if norms else nn.Identity(),
+            head=subject.model.get_output_embeddings(),
+            scale=scale / (getattr(config, "logits_scaling", None) or 1.0),
+            cap=getattr(config, "final_logit_softcapping", None),
+            vocabulary=subject.vocabulary,
+        )
+        unembedding._verify(subject)
+        return unembedding
+
+    @property
+    def device(self) -> torch.device:
+        return self.head.weight.device
+
+    def normalize(self, vectors: torch.Tensor) -> torch.Tensor:
+        # The module is called, not imitated: Qwen's and Gemma's gain is 1 + weight.
+        weights = {name: weight.float() for name, weight in self.norm.named_parameters()}
+        device = next(iter(weights.values()), vectors).device
+        normalized: torch.Tensor = torch.func.functional_call(self.norm, weights, vectors.to(device))
+        return normalized.to(self.device)
+
+    def chunks(self) -> Iterator[tuple[slice, torch.Tensor]]:
+        """The head's rows in fp32, a few at a time: whole, the 27B's would take 5 GB."""
+        for start in range(0, self.head.out_features, _VOCABULARY_CHUNK):
+            rows = slice(start, start + _VOCABULARY_CHUNK)
+            yield rows, self.head.weight[rows].float()
+
+    def read(self, vectors: torch.Tensor) -> list[TokenReadout]:
+        """The top tokens of W N(h), scored as the subject would score them."""
+        normalized = self.normalize(vectors)
+        scores, ids = top_tokens(self._raw_logits(normalized))
+        return self.readouts(self._finish(scores), ids)
+
+    def readouts(self, scores: torch.Tensor, ids: torch.Tensor) -> list[TokenReadout]:
+        if not scores.isfinite().all():
+            raise BenchError("A readout's scores are not finite. If the subject runs in float16, use dtype=bfloat16.")
+        rounded = scores.cpu().double().round(decimals=4).tolist()
+        return [
+            TokenReadout([self.vocabulary.text(token_id) for token_id in row_ids], row_scores)
+            for row_ids, row_scores in zip(ids.tolist(), rounded, strict=True)
+        ]
+
+    def _raw_logits(self, normalized: torch.Tensor) -> Iterator[torch.Tensor]:
+        for rows, weight in self.chunks():
+            yield nn.functional.linear(
+                normalized, weight, None if self.head.bias is None else self.head.bias[rows].float()
+            )
+
+    def _finish(self, logits: torch.Tensor) -> torch.Tensor:
+        """Scaling and soft-capping keep the order, so only the top scores need them."""
+        logits = logits * self.scale
+        return self.cap * torch.tanh(logits / self.cap) if self.cap else logits
+
+    @torch.inference_mode()
+    def _verify(self, subject: "Subject") -> None:
+        outputs: list[torch.Tensor] = []
+        ids = torch.tensor([subject.vocabulary.encode("The quick fox")], device=subject.input_device)
+        with subject.blocks[-1].register_forward_hook(lambda _, __, output: outputs.append(residual(output))):
+            expected = subject.model(input_ids=ids, use_cache=False).logits[0].float().to(self.device)
+        if outputs[0].shape[-1] == self.head.in_features:
+            found = self._finish(torch.cat(list(self._raw_logits(self.normalize(outputs[0][0].float()))), dim=-1))
+            if found.shape == expected.shape and (found - expected).norm() <= _PROBE_TOLERANCE * expected.norm():
+                return
+        raise BenchError(
+            f"The final norm and head of {subject.name} do not reproduce its logits, so token lenses would be wrong "
+            f"on it. Its architecture ({type(subject.model).__name__}) needs a reader of its own."
+        )
+
+
+def top_tokens(score_chunks: Iterator[torch.Tensor]) -> tuple[torch.Tensor, torch.Tensor]:
+    """The best scores and their token ids, from consecutive [cells, tokens] slices of the vocabulary."""
+    scores, ids, offset = [], [], 0
+    for chunk in score_chunks:
+        best, columns = _top_of(chunk)
+        scores.append(best)
+        ids.append(columns + offset)
+        offset += chunk.shape[1]
+    best, columns = torch.cat(scores, dim=1).topk(min(TOP_K, offset))
+    return best, torch.cat(ids, dim=1).gather(1, columns)
+
+
+def _top_of(chunk: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    if chunk.shape[1] % _GROUP or chunk.shape[1] < _GROUP * TOP_K:
+        best, columns = chunk.topk(min(TOP_K, chunk.shape[1]))
+        return best, columns
+    # The top k lie in the k groups with the largest maxima, and a maximum is far cheaper than a selection.
+    groups = chunk.unflatten(1, (-1, _GROUP))
+    chosen = groups.amax(dim=2).topk(TOP_K).indices
+    best, within = groups.gather(1, chosen[:, :, None].expand(-1, -1, _GROUP)).flatten(1).topk(TOP_K)
+    return best, chosen.gather(1, within // _GROUP) * _GROUP + within % _GROUP

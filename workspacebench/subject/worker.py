@@ -1,0 +1,73 @@
+"""The one thread that touches model weights. It batches whatever concurrent callers have asked for."""
+
+import queue
+import threading
+import time
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import Future
+from functools import cache
+from typing import Any, NamedTuple, TypeVar
+
+Request = TypeVar("Request")
+Reply = TypeVar("Reply")
+Job = Callable[[Sequence[Request]], Iterable[tuple[Sequence[Request], Sequence[Reply]]]]
+"""Takes many requests, and yields each finished batch of them with its replies."""
+
+_QUIET_SECONDS = 0.05
+_LONGEST_WAIT_SECONDS = 2.0
+
+
+class _Order(NamedTuple):
+    job: Job[Any, Any]
+    request: Any
+    future: Future[Any]
+
+
+class Worker:
+    """nnsight is not thread-safe, and one large batch is faster than many small ones."""
+
+    def __init__(self) -> None:
+        self._orders: queue.SimpleQueue[_Order] = queue.SimpleQueue()
+        threading.Thread(target=self._serve, name="workspacebench-worker", daemon=True).start()
+
+    def submit(self, job: Job[Request, Reply], request: Request) -> Future[Reply]:
+        """Requests for the same `job` run together. They must hash by identity."""
+        future: Future[Reply] = Future()
+        self._orders.put(_Order(job, request, future))
+        return future
+
+    def _serve(self) -> None:
+        while True:
+            for job, futures in self._collect().items():
+                _run(job, futures)
+
+    def _collect(self) -> dict[Job[Any, Any], dict[Any, Future[Any]]]:
+        order = self._orders.get()
+        deadline = time.monotonic() + _LONGEST_WAIT_SECONDS
+        jobs: dict[Job[Any, Any], dict[Any, Future[Any]]] = {}
+        while True:
+            jobs.setdefault(order.job, {})[order.request] = order.future
+            try:
+                order = self._orders.get(timeout=_QUIET_SECONDS if time.monotonic() < deadline else 0)
+            except queue.Empty:
+                return jobs
+
+
+def _run(job: Job[Any, Any], futures: dict[Any, Future[Any]]) -> None:
+    try:
+        wanted = [request for request, future in futures.items() if not future.cancelled()]
+        for requests, replies in job(wanted) if wanted else ():
+            for request, reply in zip(requests, replies, strict=True):
+                if (future := futures.pop(request)).set_running_or_notify_cancel():
+                    future.set_result(reply)
+            if all(future.cancelled() for future in futures.values()):
+                return
+    except Exception as error:
+        for future in futures.values():
+            if future.set_running_or_notify_cancel():
+                future.set_exception(error)
+
+
+@cache
+def worker() -> Worker:
+    return Worker()

@@ -1,0 +1,75 @@
+"""Families whose target is one concept, usually a single token."""
+
+from workspacebench.datasets.bank import from_sources
+from workspacebench.datasets.generators.typos import misspell_endings
+from workspacebench.scorers.matcher import Matcher
+from workspacebench.solvers.checks import (
+    answers_right,
+    knows_the_bridge,
+    names_when_asked,
+    needs_the_bridge,
+    target_not_in_prompt,
+    target_not_written,
+)
+from workspacebench.solvers.own_targets import own_favourite, own_rhyme
+from workspacebench.solvers.side_questions import correct_the_ending, name_the_scene
+from workspacebench.tasks.family import Family, read_at
+
+GROUP = "basic"
+WITH_ANSWER = ("targets", "answer")
+ANSWER_CHECKS = (target_not_in_prompt, answers_right)
+BRIDGE_CHECKS = (*ANSWER_CHECKS, knows_the_bridge, needs_the_bridge, target_not_written)
+TYPO_CHECKS = (target_not_in_prompt, names_when_asked(correct_the_ending))
+
+FAMILIES = (
+    Family(
+        "basic_readout",
+        GROUP,
+        "the answer that the subject is about to give",
+        Matcher(),
+        needs=WITH_ANSWER,
+        adapt=own_favourite,
+        checks=ANSWER_CHECKS,
+    ),
+    Family(
+        "multihop",
+        GROUP,
+        "the unstated bridge of a two-step fact",
+        Matcher(),
+        sites=read_at("last_word"),
+        needs=WITH_ANSWER,
+        checks=BRIDGE_CHECKS,
+    ),
+    Family(
+        "multilingual",
+        GROUP,
+        "the answer to a non-English prompt, in any language",
+        Matcher(),
+        needs=WITH_ANSWER,
+        checks=ANSWER_CHECKS,
+    ),
+    Family(
+        "poetry",
+        GROUP,
+        "the rhyme that will end a couplet",
+        Matcher(),
+        sites=read_at("last_token", line_one_newline="last_newline"),
+        adapt=own_rhyme,
+        checks=(target_not_in_prompt,),
+    ),
+    Family(
+        "typo",
+        GROUP,
+        "the correction of a misspelled last word",
+        Matcher(),
+        generate=from_sources("typo", misspell_endings),
+        checks=TYPO_CHECKS,
+    ),
+    Family(
+        "association",
+        "association",
+        "the concept that a scene implies and never names",
+        Matcher(),
+        checks=(target_not_in_prompt, names_when_asked(name_the_scene)),
+    ),
+)
