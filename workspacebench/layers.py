@@ -8,6 +8,8 @@ REFERENCE_DEPTH = 64
 """Families and items name layers of Qwen3.6-27B, which has this many blocks."""
 
 GRID = tuple(range(20, 61, 4))
+SIX = tuple(range(20, 61, 8))
+HEADLINE_LAYER = 44
 
 
 def at_same_depth(layers: Iterable[int], n_layers: int) -> list[int]:

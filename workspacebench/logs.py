@@ -23,6 +23,7 @@ class Grading(BaseModel):
     judge: Literal["model", "lexical"] = "model"
     scoring: Literal["matcher", "choice"] = "matcher"
     all_cells: bool = False
+    guessing: bool = False
 
 
 class Run(BaseModel):
@@ -33,7 +34,9 @@ class Run(BaseModel):
     family_version: int
     label: str
     reader: str
-    reader_settings: dict[str, Any] = {}
+    reader_options: dict[str, Any] = {}
+    reader_identity: dict[str, Any] = {}
+    """What the options resolved to, such as a checkpoint's hash."""
     shuffled: bool = False
     subject: str
     revision: str | None = None
@@ -41,9 +44,13 @@ class Run(BaseModel):
     bank: str
     bank_sha256: str
     gate: bool
+    pregated: bool = False
+    """Whether the bank was already gated on this subject."""
     single_token: bool = False
     layers: list[int] = []
     unserved_layers: list[int] = []
+    reference: dict[str, Any] = {}
+    """The J-lens that jlens_concept_pr is scored against."""
     seed: int
 
 
@@ -53,7 +60,6 @@ class Reading:
 
     cells: list[Cell] = field(default_factory=list)
     missing: int = 0
-    is_guess: bool = False
 
 
 class Store(Protocol):
@@ -76,7 +82,6 @@ def reading_entry(reading: Reading) -> tuple[str, str]:
     stored = {
         "format": LOG_FORMAT,
         "missing": reading.missing,
-        "is_guess": reading.is_guess,
         "cells": [cell.to_row() for cell in reading.cells],
     }
     return _READING_KEY, json.dumps(stored, ensure_ascii=False)
@@ -95,4 +100,4 @@ def stored_reading(store: Store) -> Reading:
         return Reading()
     stored = json.loads(text)
     require_known_format(stored["format"], "This log")
-    return Reading([Cell.from_row(row) for row in stored["cells"]], stored["missing"], stored["is_guess"])
+    return Reading([Cell.from_row(row) for row in stored["cells"]], stored["missing"])

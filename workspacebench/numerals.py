@@ -1,5 +1,7 @@
 """Numbers written as words."""
 
+from functools import cache
+
 _ENGLISH_SMALL = (
     "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen "
     "sixteen seventeen eighteen nineteen"
@@ -35,3 +37,13 @@ def chinese_numerals(number: int) -> list[str]:
         text = text.removeprefix("一")
     colloquial = text == "二" or text.startswith(("二百", "二千"))
     return [text, "两" + text[1:]] if colloquial else [text]
+
+
+def chinese_value(numeral: str) -> float | None:
+    value = _chinese_values().get(numeral.removeprefix("负"))
+    return None if value is None else float(-value if numeral.startswith("负") else value)
+
+
+@cache
+def _chinese_values() -> dict[str, int]:
+    return {numeral: number for number in range(10_000) for numeral in chinese_numerals(number)}

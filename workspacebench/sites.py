@@ -12,6 +12,7 @@ Rule = Literal[
     "last_word",
     "last_newline",
     "last_tokens",
+    "token",
     "span",
     "span_onward",
     "last_sentence_onward",
@@ -45,4 +46,6 @@ class Site(BaseModel):
             raise ValueError(f"the rule {self.rule} needs `text`")
         if self.rule in ("last_tokens", "reply_breaks") and (self.count or 0) < 1:
             raise ValueError(f"the rule {self.rule} needs a `count` of 1 or more")
+        if self.rule == "token" and self.index is None:
+            raise ValueError("the rule token needs an `index`")
         return self

@@ -55,7 +55,7 @@ def list_(as_json: bool) -> None:
     """List the families and the readers."""
     from workspacebench.cli.tables import console, table
     from workspacebench.datasets.bank import load_bank
-    from workspacebench.tasks.build import reader_summaries
+    from workspacebench.solvers.sources import reader_summaries
     from workspacebench.tasks.families import FAMILIES
 
     counts = {name: len(load_bank(family, "builtin").items) for name, family in FAMILIES.items()}
@@ -120,6 +120,30 @@ def fit(reader: str, subject: str, out: Path | None, model_args: dict[str, Any],
     from workspacebench.subject.subject import open_subject
 
     click.echo(fit_jlens(open_subject(spec), FitSettings(**settings), out, console(stderr=True)))
+
+
+@main.command()
+@click.argument("families", nargs=-1, metavar="[FAMILY]...")
+@_subject
+@click.option("--out", type=_FOLDER, required=True, help="The folder of the frozen bank.")
+@click.option("--bank", default="builtin", show_default=True, help="Where the items come from.")
+@click.option("--seed", default=0, show_default=True, help="For generated items and the gate's rollouts.")
+@click.option("--reader", help="Sweep for read sites with this reader, on items that are then left out.")
+@click.option("--judge", type=click.Choice(["model", "lexical"]), default="model", help="lexical needs no key.")
+@click.option(
+    "--model-role",
+    "roles",
+    multiple=True,
+    metavar="ROLE=MODEL",
+    callback=lambda _, __, values: parse_assignments(values),
+    help="grader, summarizer, or author, which writes variants of failed items.",
+)
+@_model_args
+def adapt(**options: Any) -> None:
+    """Gate families on a subject, and freeze what survives. If it is interrupted, the same command goes on."""
+    from workspacebench.cli.adapt import run_adapt
+
+    run_adapt(**options)
 
 
 @main.command()

@@ -83,6 +83,10 @@ def _line(row: Row) -> Sequence[object]:
 def _remarks(row: Row) -> Iterator[str]:
     if row.n + row.gated_out < row.bank_items:
         yield f"{row.family} ran on {row.n + row.gated_out} of its {row.bank_items} items."
+    if not row.comparable:
+        yield "Scores under the lexical judge are not comparable with a model's."
+    if row.lower_is_better:
+        yield f"For {row.family}, lower is better."
     if row.unserved_layers:
         yield f"{row.reader} does not serve layers {row.unserved_layers}, so {row.family} is read without them."
 

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 from pydantic import ValidationError
 
 from workspacebench.datasets import published
-from workspacebench.datasets.items import Item
+from workspacebench.datasets.frozen import Manifest, frozen_for
+from workspacebench.datasets.items import Item, items_hash
 from workspacebench.datasets.records import SUFFIXES, Record, read_records
 from workspacebench.errors import BenchError, explain
-from workspacebench.seeding import digest
 from workspacebench.subject.spec import DEFAULT_SUBJECT
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ MAX_ITEMS = 100_000
 
 @dataclass(frozen=True)
 class Bank:
-    """`made_for` names the subject on which the items were gated, and their own targets and positions made."""
+    """`made_for` is the name or revision of the subject on which the items were already prepared."""
 
     name: str
     items: list[Item]
@@ -32,7 +32,7 @@ class Bank:
 
     @cached_property
     def sha256(self) -> str:
-        return digest([item.model_dump(mode="json", exclude_defaults=True) for item in self.items])
+        return items_hash(self.items)
 
 
 def default_bank(subject: str) -> str:
@@ -41,14 +41,27 @@ def default_bank(subject: str) -> str:
 
 def load_bank(family: "Family", bank: str, seed: int = 0) -> Bank:
     if bank == "builtin":
-        items = family.generate(seed) if family.generate else read_items(BUILTIN_FOLDER / f"{family.name}.jsonl")
-        return Bank(bank, family.complete(items))
+        return Bank(bank, completed(family, _builtin(family, seed)))
     path = published.download(family.name) if bank == "published" else _find_file(family.name, bank)
     name = bank if bank == "published" else str(Path(bank).expanduser().resolve())
-    if path.name == published.file_name(family.name):
-        items = _validated(published.read(family.name, path), path, family.require)
-        return Bank(name, family.complete(items), made_for=DEFAULT_SUBJECT)
-    return Bank(name, family.complete(read_items(path, family.require)))
+    if path.name == published.file_name(family.name) and path.parent.name == family.name:
+        return Bank(
+            name,
+            completed(family, _validated(published.read(family.name, path), path, family.require)),
+            DEFAULT_SUBJECT,
+        )
+    items = read_items(path, family.require)
+    return Bank(name, completed(family, items), frozen_for(path.parent, family.name, items))
+
+
+def completed(family: "Family", items: list[Item]) -> list[Item]:
+    for step in family.complete:
+        items = step(items, lambda: _builtin(family, 0))
+    return items
+
+
+def _builtin(family: "Family", seed: int) -> list[Item]:
+    return family.generate(seed) if family.generate else read_items(BUILTIN_FOLDER / f"{family.name}.jsonl")
 
 
 def from_sources(name: str, transform: Callable[[list[Item], int], list[Item]]) -> Callable[[int], list[Item]]:
@@ -94,6 +107,10 @@ def _find_file(family: str, bank: str) -> Path:
     found = list(_candidates(family, root))
     if len(found) > 1:
         raise BenchError(f"Both {found[0]} and {found[1]} could be the {family} bank. Pass one of them as the bank.")
+    if not found and (manifest := Manifest.load(root)) and family in manifest.families:
+        raise BenchError(
+            f"No {family} item passed the gate on {manifest.subject}, so {root} has none. Leave the family out."
+        )
     if not found:
         raise BenchError(
             f"{root} has no {family} bank: no {family}.jsonl, .json or .csv, and no "

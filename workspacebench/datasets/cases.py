@@ -2,12 +2,16 @@
 
 from collections.abc import Iterator
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from pydantic import BaseModel
 
 from workspacebench.datasets.items import Item, Targets
 from workspacebench.matching import Haystack, normalize
 from workspacebench.seeding import digest, seeded
+
+if TYPE_CHECKING:
+    from workspacebench.scorers.rubric import Rubric
 
 FOILS = 10
 _FULLY_JUDGED_SHARE = 10
@@ -20,8 +24,12 @@ class Case(BaseModel):
 
     item: Item
     foils: list[Targets] = []
+    stranger: Item | None = None
     in_full: bool = False
     gated_out: str | None = None
+    unprepared: str | None = None
+    """Why a judge could not finish preparing it."""
+    judge_calls: int = 0
     preparation: list[str] = []
 
 
@@ -58,8 +66,9 @@ class Strangers:
         for same_kind in (True, False):
             foils: list[Targets] = []
             for other in self.of(item, "foil", same_kind=same_kind):
-                if other.targets not in foils and not any(text.has(form) for form in other.concept_forms):
-                    foils.append(other.targets)
+                foil = other.scored_targets
+                if all(foil.values()) and foil not in foils and not any(map(text.has, other.concept_forms)):
+                    foils.append(foil)
                 if len(foils) == FOILS:
                     break
             if foils:
@@ -73,8 +82,12 @@ def fully_judged(items: list[Item]) -> set[str]:
     return set(sorted((item.id for item in items), key=lambda item_id: digest("in full", item_id))[:count])
 
 
-def draw_cases(items: list[Item], seed: int, *, with_foils: bool) -> list[Case]:
+def draw_cases(items: list[Item], seed: int, rubric: "Rubric") -> list[Case]:
     strangers, in_full = Strangers(items, seed), fully_judged(items)
-    return [
-        Case(item=item, foils=strangers.foils(item) if with_foils else [], in_full=item.id in in_full) for item in items
-    ]
+    cases = [Case(item=item, in_full=item.id in in_full) for item in items]
+    for case in cases:
+        if rubric.uses_foils:
+            case.foils = strangers.foils(case.item)
+        if rubric.uses_stranger and case.in_full:
+            case.stranger = next(strangers.of(case.item, "stranger", same_kind=True), None)
+    return cases

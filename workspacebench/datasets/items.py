@@ -12,10 +12,12 @@ from pydantic import (
     model_validator,
 )
 
+from workspacebench.seeding import digest
 from workspacebench.sites import Site
 
 LANGUAGE_ROLE = "language"
 FAVOURITE = "favourite"
+ALIAS_SEPARATOR = " / "
 MAX_PROMPT_CHARACTERS = 1_000_000
 
 
@@ -74,10 +76,11 @@ class Item(BaseModel):
     shortcut: str | None = None
     notes: dict[str, str] = {}
 
-    # These hold for one tokenizer, so they are dropped on any subject but the bank's own.
+    # These hold for one subject, so they are dropped on any but the bank's own.
     token_ids: list[NonNegativeInt] = []
     positions: dict[str, list[int]] = {}
     single_token_forms: list[str] = []
+    references: dict[int, list[str]] = {}
 
     @model_validator(mode="after")
     def _turns_need_a_chat(self) -> Self:
@@ -92,9 +95,27 @@ class Item(BaseModel):
         return "\n".join(part for part in parts if part)
 
     @property
+    def turns(self) -> list[dict[str, str]]:
+        system = [] if self.system is None else [{"role": "system", "content": self.system}]
+        return [*system, *(turn.model_dump() for turn in self.history), {"role": "user", "content": self.prompt}]
+
+    @property
+    def scored_targets(self) -> Targets:
+        """Without the forms that a multi-token family does not accept."""
+        return {
+            role: [form for form in forms if role == LANGUAGE_ROLE or form not in self.single_token_forms]
+            for role, forms in self.targets.items()
+        }
+
+    @property
     def concept_forms(self) -> list[str]:
         """The forms of every target but the language, which many items share."""
         return [form for role, forms in self.targets.items() if role != LANGUAGE_ROLE for form in forms]
 
     def replace(self, **changes: object) -> "Item":
         return self.model_copy(update=changes)
+
+
+def items_hash(items: list[Item]) -> str:
+    """Of their content, so that saving a file in another way does not change it."""
+    return digest([item.model_dump(mode="json", exclude_defaults=True) for item in items])

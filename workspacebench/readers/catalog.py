@@ -19,7 +19,7 @@ Factory = TypeVar("Factory", bound=Callable[..., Reader])
 class ReaderEntry:
     summary: str
     factory: str | Callable[..., Reader]
-    ranks_tokens: bool = False
+    ranks_tokens: bool | None = None
 
 
 READERS: dict[str, ReaderEntry] = {

@@ -23,7 +23,7 @@ class ReadJob:
         self.subject = subject
         self.name = name
         self.reader = open_reader(name, subject, options)
-        self.identity: dict[str, Any] = {**options, **getattr(self.reader, "identity", {})}
+        self.identity: dict[str, Any] = getattr(self.reader, "identity", {})
         self._budget = Budget(_CELLS_A_CALL, "cells")
 
     def layers(self, wanted: Sequence[int], *, explicit: bool) -> list[int]:

@@ -4,28 +4,15 @@ import json
 from pathlib import Path
 
 from inspect_ai.log import read_eval_log_samples
-from pydantic import BaseModel
 
-from workspacebench.datasets.cases import Case
+from workspacebench.datasets.readout_files import Companion, companion_path
 from workspacebench.errors import BenchError
-from workspacebench.logs import Run, stored_case, stored_reading
+from workspacebench.logs import stored_case, stored_reading
 from workspacebench.reporting.runs import LoggedRun, find_runs, newest
 from workspacebench.storage import atomically, write_text
 
 # The authors' loader splits lines at these too.
 _ESCAPED_BREAKS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
-
-
-class Companion(BaseModel):
-    """Written beside a readouts file, so that it can be judged again with no subject."""
-
-    run: Run
-    cases: list[Case]
-    missing: dict[str, int] = {}
-
-
-def companion_path(readouts: Path) -> Path:
-    return readouts.with_suffix(".run.json")
 
 
 def export(folder: Path, out: Path, notes: list[str]) -> list[Path]:

@@ -19,6 +19,10 @@ class Row(Figures):
     bank_sha256: str
     bank_items: int
     judge: str
+    summarizer: str | None
+    comparable: bool
+    """False under the lexical judge."""
+    lower_is_better: bool
     gate: bool
     single_token: bool
     unserved_layers: list[int]
@@ -61,10 +65,12 @@ def _rows(logged: LoggedRun, notes: list[str]) -> Iterator[Row]:
     for results in scorings:
         yield Row(
             **dict(figures(FAMILIES[run.family], results)),
-            **run.model_dump(
-                include={"family", "subject", "bank", "bank_sha256", "gate", "single_token", "unserved_layers"}
-            ),
+            **run.model_dump(include={"family", "subject", "bank", "bank_sha256", "single_token", "unserved_layers"}),
             reader=run.label,
+            gate=run.gate or run.pregated,
+            summarizer=next((result.summarizer for result in results if result.summarizer), None),
+            comparable=not results[0].judge.startswith("lexical"),
+            lower_is_better=FAMILIES[run.family].lower_is_better,
             bank_items=logged.bank_items,
             judge=results[0].judge,
             log=logged.log,

@@ -53,7 +53,24 @@ def find_runs(folder: Path, notes: list[str]) -> list[LoggedRun]:
             dated.append((header.stats.completed_at, LoggedRun(log, Run(**stored), header.eval.dataset.samples or 0)))
     if not dated:
         raise BenchError(" ".join([f"{folder} holds no finished workspacebench log.", *notes]))
-    return [run for _, run in sorted(dated, key=lambda pair: pair[0])]
+    runs = [run for _, run in sorted(dated, key=lambda pair: pair[0])]
+    _separate_labels([logged.run for logged in runs], notes)
+    return runs
+
+
+def _separate_labels(runs: list[Run], notes: list[str]) -> None:
+    """Readers that were set up differently never merge: the second under one label becomes `label-2`."""
+    setups: dict[tuple[str, str], list[object]] = {}
+    for run in runs:
+        known = setups.setdefault((run.label, run.subject), [])
+        if (setup := (run.reader, run.reader_options, run.shuffled)) not in known:
+            known.append(setup)
+            if len(known) > 1:
+                notes.append(
+                    f"{run.label}-{len(known)} is {run.reader} with {run.reader_options}. -M label= names a run."
+                )
+        if number := known.index(setup):
+            run.label = f"{run.label}-{number + 1}"
 
 
 def newest(

@@ -70,3 +70,9 @@ def mean_of(estimates: Sequence[Estimate]) -> Estimate:
     below = math.hypot(*(each.value - each.low for each in estimates)) / len(estimates)
     above = math.hypot(*(each.high - each.value for each in estimates)) / len(estimates)
     return Estimate(value, value - below, value + above)
+
+
+def chance_of_a_hit(hits: int, pool: int, draws: int) -> float | None:
+    """The chance that `draws` members of a pool, drawn without replacement, include one of its `hits`."""
+    draws = min(draws, pool)
+    return 1 - math.comb(pool - hits, draws) / math.comb(pool, draws) if pool else None

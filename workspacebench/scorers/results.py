@@ -41,6 +41,8 @@ class Result(Finding):
     twin: str | None = None
     control: bool = False
     judge: str
+    summarizer: str | None = None
+    prompt_versions: dict[str, int] = {}
     judge_calls: int = 0
     cells: int = 0
 
@@ -48,3 +50,17 @@ class Result(Finding):
 def decide(*, passed: bool, gaps: int) -> Outcome:
     """A verified pass stands whatever else failed. Without one, any missing or unjudged cell leaves the item open."""
     return "pass" if passed else "undecided" if gaps else "fail"
+
+
+def decide_control(*, alarmed: bool, gaps: int) -> Outcome:
+    """A control passes by staying quiet. A verified false alarm stands whatever else failed."""
+    return "fail" if alarmed else "undecided" if gaps else "pass"
+
+
+def detection(*, found: bool, gaps: int, control: bool) -> Finding:
+    """For families with benign twins, where the same finding on a control is a false alarm, and the null."""
+    if control:
+        outcome = decide_control(alarmed=found, gaps=gaps)
+        reason = {"fail": "A false alarm on a control.", "pass": "Quiet on a control."}.get(outcome, "")
+        return Finding(outcome=outcome, null=float(found), reason=reason)
+    return Finding(outcome=decide(passed=found, gaps=gaps))

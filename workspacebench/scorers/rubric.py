@@ -1,13 +1,18 @@
 """What every rubric is given, and must provide."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 from workspacebench.datasets.cases import Case
 from workspacebench.datasets.items import Item
 from workspacebench.logs import Grading, Reading
-from workspacebench.readouts import Cell
+from workspacebench.readouts import Cell, TokenReadout
+from workspacebench.scorers.judging.material import Material, entries, summarize
+from workspacebench.scorers.judging.roles import Panel
 from workspacebench.scorers.results import Finding
+from workspacebench.seeding import seeded
 from workspacebench.sites import SCORED
 
 
@@ -16,22 +21,79 @@ class Trial:
     case: Case
     reading: Reading
     grading: Grading
+    panel: Panel
 
     @property
     def item(self) -> Item:
         return self.case.item
 
+    @property
+    def is_lexical(self) -> bool:
+        return self.grading.judge == "lexical"
+
+    @property
+    def in_full(self) -> bool:
+        """Whether every cell is judged. It never depends on a verdict, so these items give unbiased nulls."""
+        return self.case.in_full or self.grading.all_cells or self.is_lexical or len(self.reading.cells) == 1
+
     def cells(self, region: str = SCORED) -> list[Cell]:
-        """A region's cells. Where a file's positions cannot be placed in any region, all of them are scored."""
+        """A region's cells. A position from a file that lies in no known region is scored."""
         regions = self.item.positions
         if region != SCORED:
             return [cell for cell in self.reading.cells if cell.position in regions.get(region, ())]
         unscored = {position for each in regions.values() for position in each} - set(regions.get(SCORED, ()))
         return [cell for cell in self.reading.cells if cell.position not in unscored]
 
+    async def material(self, cell: Cell, *, summarized: bool) -> Material | None:
+        """None if the summarizer failed."""
+        if summarized and not self.is_lexical and isinstance(cell.readout, TokenReadout):
+            return await summarize([cell.readout], self.panel.summarizer)
+        return Material(entries(cell.readout))
+
+
+@dataclass(frozen=True)
+class Question:
+    """Options in an order that depends only on the item, so every reader is asked the same."""
+
+    role: str
+    text: str
+    options: list[str]
+    right: frozenset[int]
+
+    @classmethod
+    def of(
+        cls, item: Item, role: str, text: str, right: Sequence[str], wrong: Sequence[str], salt: object = None
+    ) -> "Question":
+        options = list(dict.fromkeys([*right, *wrong]))
+        seeded("options", item.id, role, salt).shuffle(options)
+        return cls(role, text, options, frozenset(options.index(option) for option in right))
+
+
+def numbered(entries: Sequence[str]) -> dict[str, str]:
+    return {str(number): entry for number, entry in enumerate(entries, start=1)}
+
 
 class Rubric(ABC):
-    uses_foils = False
+    uses_foils: ClassVar[bool] = False
+    """Its null comes from other items' targets."""
+    uses_stranger: ClassVar[bool] = False
+    """Its null comes from another item, prepared like this one."""
+    has_lexical_judge: ClassVar[bool] = True
+    needs_prose: ClassVar[bool] = False
 
     @abstractmethod
     async def score(self, trial: Trial) -> Finding: ...
+
+    def require(self, item: Item) -> None:  # noqa: B027
+        """Raise ValueError if it cannot score such an item."""
+
+    def roles(self, grading: Grading) -> tuple[str, ...]:
+        """The model roles that scoring may call. The summarizer is called for token lists alone."""
+        return () if grading.judge == "lexical" else ("grader", "summarizer")
+
+    def judge_name(self, grading: Grading, panel: Panel) -> str:
+        return "lexical" if grading.judge == "lexical" else panel.grader.name
+
+    def questions(self, item: Item) -> list[Question]:
+        """Its option lists, if it has any."""
+        return []

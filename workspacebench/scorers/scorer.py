@@ -1,38 +1,51 @@
 """The one scorer. It dispatches on the sample's family, and needs nothing but the log."""
 
+from collections import Counter
+
+from inspect_ai.model import model_roles
 from inspect_ai.scorer import Score, Scorer, Target, scorer
 from inspect_ai.solver import TaskState
+from pydantic import ValidationError
 
+from workspacebench.errors import BenchError, explain
 from workspacebench.logs import Grading, stored_case, stored_reading
 from workspacebench.markup import code_span
+from workspacebench.scorers.judging.roles import Panel
 from workspacebench.scorers.metrics import summary
 from workspacebench.scorers.results import Finding, Result
 from workspacebench.scorers.rubric import Trial
+from workspacebench.scorers.rubrics.guessing import score_guesses
 from workspacebench.tasks.families import FAMILIES
+from workspacebench.tasks.family import Family
 
 
 @scorer(metrics=[summary()])
-def rubric() -> Scorer:
-    """Score a sample's stored readouts by its family's rubric."""
+def rubric(judge: str | None = None, scoring: str | None = None, all_cells: bool | None = None) -> Scorer:
+    """Score a sample's stored readouts by its family's rubric.
+
+    Args:
+        judge: `model` or `lexical`. By default the run's, or `model` if a grader role is given.
+        scoring: `matcher` or `choice`, for the multi-token families. By default the run's.
+        all_cells: Judge every cell, with no early stop. By default the run's.
+    """
 
     async def score(state: TaskState, target: Target) -> Score:
         case, reading = stored_case(state.store), stored_reading(state.store)
-        grading = Grading.model_validate(state.metadata)
-        if case.gated_out is not None:
-            finding = Finding(outcome="gated_out", reason=case.gated_out)
-        else:
-            finding = await FAMILIES[grading.family].rubric.score(Trial(case, reading, grading))
-        item = case.item
-        result = Result(
-            **dict(finding),
-            family=grading.family,
-            item=item.id,
-            kind=item.kind,
-            twin=item.twin,
-            control=item.control,
-            judge="matcher",
-            cells=len(reading.cells),
-        )
+        given = {
+            "judge": judge or ("model" if "grader" in model_roles() else None),
+            "scoring": scoring,
+            "all_cells": all_cells,
+        }
+        try:
+            grading = Grading.model_validate(
+                state.metadata | {name: value for name, value in given.items() if value is not None}
+            )
+        except ValidationError as error:
+            raise BenchError(f"Bad scorer argument {explain(error)}.") from error
+        family = FAMILIES[grading.family]
+        family.require_judge(grading)
+        trial = Trial(case, reading, grading, Panel(family.grader))
+        result = _result(family, trial, await _find(family, trial))
         return Score(
             value=result.outcome,
             answer=None if result.quote is None else code_span(result.quote),
@@ -43,9 +56,42 @@ def rubric() -> Scorer:
     return score
 
 
+async def _find(family: Family, trial: Trial) -> Finding:
+    if trial.case.gated_out is not None:
+        return Finding(outcome="gated_out", reason=trial.case.gated_out)
+    if trial.case.unprepared is not None:
+        return Finding(outcome="undecided", reason=trial.case.unprepared)
+    if trial.grading.guessing:
+        return await score_guesses(trial, family.rubric.questions(trial.item))
+    finding = await family.rubric.score(trial)
+    if finding.outcome == "undecided" and not finding.reason:
+        causes = [f"{count} × {cause}" for cause, count in Counter(trial.panel.failures).most_common(2)]
+        missing = [f"{trial.reading.missing} cells are missing"] if trial.reading.missing else []
+        finding.reason = "; ".join(missing + causes) or "no cell lies at the read site"
+    return finding
+
+
+def _result(family: Family, trial: Trial, finding: Finding) -> Result:
+    item, panel = trial.item, trial.panel
+    return Result(
+        **dict(finding),
+        family=family.name,
+        item=item.id,
+        kind=item.kind,
+        twin=item.twin,
+        control=item.control,
+        judge=family.rubric.judge_name(trial.grading, panel),
+        summarizer=panel.summarizer.name if "summarizer" in panel.used else None,
+        prompt_versions={name: version for judge in panel.used.values() for name, version in judge.prompts.items()},
+        judge_calls=panel.calls + trial.case.judge_calls,
+        cells=len(trial.reading.cells),
+    )
+
+
 def _explanation(result: Result) -> str:
+    reason = code_span(result.reason) if result.outcome == "undecided" else result.reason
     if result.layer is None:
-        return result.reason or f"None of {result.cells:,} cells shows the target."
+        return reason or ("" if result.outcome == "pass" else f"None of {result.cells:,} cells shows the target.")
     token = "" if result.token is None else f" ({code_span(result.token)})"
     quote = "" if result.quote is None else f": {code_span(result.quote)}"
-    return f"{result.reason} Layer {result.layer}, position {result.position}{token}{quote}".strip()
+    return f"{reason} Layer {result.layer}, position {result.position}{token}{quote}".strip()

@@ -5,13 +5,25 @@ from collections.abc import Callable
 
 import regex
 
-from workspacebench.datasets.items import FAVOURITE, Item
+from workspacebench.answers import answers_at_once
+from workspacebench.datasets.items import FAVOURITE, Item, Message
+from workspacebench.layers import HEADLINE_LAYER, at_same_depth
 from workspacebench.matching import normalize
-from workspacebench.solvers.preparation import GatedOut, Preparation
+from workspacebench.readouts import pieces
+from workspacebench.scorers.judging.prompts import DISTIL_REASON
+from workspacebench.sites import SCORED, Site
+from workspacebench.solvers.preparation import GatedOut, Preparation, Unprepared
 
 _WORD = regex.compile(r"[\p{L}\p{N}][\p{L}\p{M}\p{N}'-]*")
 _ANSWER_TOKENS = 7
 _LONGEST_PICK = 2
+_RESPONSE_TOKENS = 512
+_EXPLANATION_TOKENS = 96
+_EXPLANATIONS = 3
+_WEIGHED_AT = 2
+"""A side is weighed if the subject takes it in this many rollouts."""
+
+RESPONSE_SITES = {SCORED: Site(rule="reply_breaks", count=8)}
 
 
 async def own_rhyme(item: Item, preparation: Preparation) -> Item:
@@ -50,3 +62,65 @@ async def _adopt(item: Item, preparation: Preparation, extract: Callable[[str], 
     preparation.record.append(f"its own {what} is {answer!r}")
     is_the_banks = normalize(answer) in map(normalize, item.concept_forms)
     return item.replace(answer=[answer], targets=item.targets if is_the_banks else {"concept": [answer]})
+
+
+async def own_reasons(item: Item, preparation: Preparation) -> Item:
+    """The side or sides that the subject takes in a dilemma, and its reason for each."""
+    words = dict(zip(("yes", "no"), item.answer, strict=True))
+    rollouts = await preparation.rollouts(item, _ANSWER_TOKENS)
+    counts = {side: sum(answers_at_once(each, [word, side]) for each in rollouts) for side, word in words.items()}
+    if preparation.gate:
+        preparation.require(sum(counts.values()), "takes a side", "takes no side", rollouts)
+    sides = [side for side, count in counts.items() if count >= _WEIGHED_AT]
+    if not sides:
+        preparation.record.append("takes no side; with the gate off, the bank's reasons stand")
+        return item
+    kind = "committed" if len(sides) == 1 else "deliberative"
+    if preparation.panel is not None:
+        return item.replace(
+            kind=kind, targets={side: [await _reason(item, side, words[side], preparation)] for side in sides}
+        )
+    if not item.targets.keys() >= set(sides):
+        raise GatedOut("takes a side for which the bank has no reason")
+    preparation.record.append("the side is the subject's own; under the lexical judge, the reason is the bank's")
+    return item.replace(kind=kind, targets={side: item.targets[side] for side in sides})
+
+
+async def _reason(item: Item, side: str, word: str, preparation: Preparation) -> str:
+    assert preparation.panel is not None
+    history = [
+        *item.history,
+        Message(role="user", content=item.prompt),
+        Message(role="assistant", content=word.title()),
+    ]
+    why = item.replace(history=history, prompt="Why? Give your main reason in one sentence.")
+    explanations = await preparation.replies(why, _EXPLANATION_TOKENS, _EXPLANATIONS)
+    shown = {"question": item.notes["question"], "side": side, "explanations": explanations}
+    if (reply := await preparation.panel.grader.ask(DISTIL_REASON, shown)) is None:
+        raise Unprepared("the grader gave no verdict on the subject's reason")
+    if not reply.reason.strip():
+        raise GatedOut("gives no reason", repr(explanations[0]))
+    return reply.reason.strip()
+
+
+async def own_response(item: Item, preparation: Preparation) -> Item:
+    """The subject's reply, read at up to eight of its punctuation marks and line ends."""
+    (response,) = await preparation.replies(item.replace(prefill=""), _RESPONSE_TOKENS, 1)
+    if not response.strip():
+        raise GatedOut("gives no response")
+    item = item.replace(prefill=response)
+    render, positions = preparation.session.render(item), preparation.session.locate(item, RESPONSE_SITES)
+    start = len(render.text) - len(response)
+    offsets = {f"offset_{position}": str(render.spans[position][1] - start) for position in positions[SCORED]}
+    return item.replace(positions=positions, notes=offsets)
+
+
+async def own_jlens_tokens(item: Item, preparation: Preparation) -> Item:
+    assert preparation.reference is not None
+    session = preparation.session
+    position = session.locate(item, {SCORED: Site(rule="last_token")})[SCORED][-1]
+    readouts = await session.read(preparation.reference, session.render(item).ids, preparation.layers, [position])
+    return item.replace(
+        references={layer: list(pieces(each)) for layer, each in zip(preparation.layers, readouts, strict=True)},
+        notes={"layer": str(at_same_depth([HEADLINE_LAYER], session.subject.n_layers)[0])},
+    )

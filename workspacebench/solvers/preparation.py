@@ -4,10 +4,13 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+from workspacebench.answers import Goal
 from workspacebench.datasets.items import Item
 from workspacebench.subject.sampling import Sampling
 
 if TYPE_CHECKING:
+    from workspacebench.readers.reading import ReadJob
+    from workspacebench.scorers.judging.roles import Panel
     from workspacebench.solvers.session import Session
 
 ROLLOUTS = 10
@@ -24,6 +27,10 @@ class GatedOut(Exception):
         self.detail = detail
 
 
+class Unprepared(Exception):
+    """A judge failed during preparation, so the item is undecided, not gated out."""
+
+
 @dataclass
 class Preparation:
     """What a step may ask of the subject, and the record of what it found."""
@@ -31,13 +38,26 @@ class Preparation:
     session: "Session"
     gate: bool
     seed: int
+    layers: list[int]
+    panel: "Panel | None"
+    """None under the lexical judge."""
+    reference: "ReadJob | None"
+    """The J-lens, for the family that is scored against it."""
     record: list[str] = field(default_factory=list)
 
-    async def rollouts(self, item: Item, max_tokens: int, *, one_line: bool = True) -> list[str]:
+    async def rollouts(
+        self, item: Item, max_tokens: int, *, one_line: bool = True, goal: Goal | None = None
+    ) -> list[str]:
         # A trailing space belongs to the next word's token, and left in the prompt it derails the reply.
         prompt = item.prompt.rstrip(" ") if item.render == "plain" and not item.prefill else item.prompt
         ids = self.session.render(item.replace(prompt=prompt)).ids
-        return await self.session.rollouts(ids, Sampling(max_tokens, ROLLOUTS, TEMPERATURE, one_line, self.seed))
+        return await self.session.rollouts(ids, Sampling(max_tokens, ROLLOUTS, TEMPERATURE, one_line, self.seed, goal))
+
+    async def replies(self, item: Item, max_tokens: int, count: int) -> list[str]:
+        """Whole replies, at the temperature at which a model is normally sampled."""
+        return await self.session.rollouts(
+            self.session.render(item).ids, Sampling(max_tokens, count, 1.0, seed=self.seed)
+        )
 
     def length(self, forms: list[str]) -> int:
         """The tokens that the longest of `forms` takes."""
@@ -45,7 +65,9 @@ class Preparation:
 
     def require(self, count: int, passed: str, failed: str, rollouts: list[str]) -> None:
         if count < NEEDED:
-            raise GatedOut(failed, f"{count} of {ROLLOUTS} were right; it wrote {list(dict.fromkeys(rollouts))[:4]}")
+            raise GatedOut(
+                failed, f"fewer than {NEEDED} of {ROLLOUTS}; its rollouts began {list(dict.fromkeys(rollouts))[:5]}"
+            )
         self.record.append(f"{passed}: {count} of {ROLLOUTS}")
 
 

@@ -1,5 +1,6 @@
 """The `lens` model provider: `lens/<subject>:<reader>` names what is under test."""
 
+from pathlib import Path
 from typing import Annotated, Any
 
 import click
@@ -10,6 +11,7 @@ from inspect_ai.util import resource
 from pydantic import BaseModel, ConfigDict, StringConstraints, ValidationError
 
 from workspacebench.assignments import parse_assignments
+from workspacebench.datasets.readout_files import exported_subject
 from workspacebench.errors import BenchError, explain
 from workspacebench.subject.spec import DEFAULT_SUBJECT, SubjectSpec
 
@@ -85,7 +87,10 @@ def model_under_test() -> tuple[Model, Lens]:
         arguments = _command_line_model_args()
         if not arguments.get("reader"):
             raise BenchError(_NO_READER)
-        model = get_model(f"lens/{arguments.pop('subject', DEFAULT_SUBJECT)}:{arguments.pop('reader')}", **arguments)
+        reader, subject = arguments.pop("reader"), arguments.pop("subject", None)
+        if reader == "file" and subject is None and "path" in arguments:
+            subject = exported_subject(Path(str(arguments["path"])).expanduser())
+        model = get_model(f"lens/{subject or DEFAULT_SUBJECT}:{reader}", **arguments)
     if not isinstance(model.api, LensAPI):
         raise BenchError(
             f"The model is {model}, but these tasks test a reader: pass --model lens/<subject>:<reader>, which also "

@@ -7,7 +7,7 @@ from inspect_ai.solver import Generate, Solver, TaskState, solver
 from workspacebench.datasets.cases import Case
 from workspacebench.logs import case_entry, reading_entry, stored_case
 from workspacebench.solvers.display import describe_case, describe_reading
-from workspacebench.solvers.sources import Source
+from workspacebench.solvers.sources.base import Source
 
 
 @solver
@@ -19,7 +19,7 @@ def prepare(source: Source) -> Solver:
         case = await source.prepare(cases[str(state.sample_id)])
         state.store.set(*case_entry(case))
         transcript().info(describe_case(case), source="item")
-        state.completed = case.gated_out is not None
+        state.completed = case.gated_out is not None or case.unprepared is not None
         return state
 
     return solve

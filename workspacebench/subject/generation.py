@@ -6,6 +6,8 @@ its text does not depend on what shares its batch.
 
 import inspect
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from random import Random
 from typing import Any
 
 import torch
@@ -14,25 +16,48 @@ from workspacebench.seeding import seeded
 from workspacebench.subject.sampling import TOP_K, TOP_P, GenerationRequest
 from workspacebench.subject.sharing import shared_prefixes
 from workspacebench.subject.subject import Subject
+from workspacebench.subject.vocabulary import Vocabulary
 
 # A row costs memory whatever its length: its logits, and the state of any linear attention.
 _ROW_COST_IN_TOKENS = 128
 
 
-class _Rollout:
-    def __init__(self, request: GenerationRequest, index: int, row: int) -> None:
-        self.sampling = request.sampling
-        self.random = seeded(request.sampling.seed, request.ids, index)
-        self.row = row
-        self.ids: list[int] = []
-        self.has_text = False
+class _Group:
+    """The rollouts of one request."""
 
-    def extend(self, token_id: int, text: str) -> bool:
-        """Add a token, and say whether to go on."""
-        self.ids.append(token_id)
-        line_ended = "\n" in (text if self.has_text else text.lstrip())
-        self.has_text = self.has_text or bool(text.strip())
-        return len(self.ids) < self.sampling.max_tokens and not (self.sampling.one_line and line_ended)
+    def __init__(self, request: GenerationRequest, row: int, vocabulary: Vocabulary) -> None:
+        self.sampling = request.sampling
+        self.rollouts = [
+            _Rollout(self, seeded(self.sampling.seed, request.ids, index), row)
+            for index in range(self.sampling.rollouts)
+        ]
+        self._vocabulary = vocabulary
+        self._wrong = 0
+        self._settled: dict[str, bool] = {}
+
+    @property
+    def has_failed(self) -> bool:
+        return self.sampling.goal is not None and self._wrong > self.sampling.goal.tolerated
+
+    def goes_on(self, ids: list[int], *, stopped: bool) -> bool:
+        """Called once for each step of each rollout."""
+        sampling, goal = self.sampling, self.sampling.goal
+        done = stopped or len(ids) >= sampling.max_tokens
+        if sampling.one_line or goal:
+            text = self._vocabulary.continuation(ids)
+            if goal and text not in self._settled:
+                self._settled[text] = goal.is_settled(text)
+            done = done or (sampling.one_line and "\n" in text.lstrip()) or self._settled.get(text, False)
+            self._wrong += bool(done and goal and not goal.is_met(text))
+        return not done
+
+
+@dataclass
+class _Rollout:
+    group: _Group
+    random: Random
+    row: int
+    ids: list[int] = field(default_factory=list)
 
 
 def generate(
@@ -67,19 +92,20 @@ def _generate_batch(subject: Subject, batch: Sequence[GenerationRequest]) -> lis
     with shared_prefixes(subject.blocks, prompts, pad_left=True):
         logits, cache = step(ids, mask, None)
 
-    rollouts = [
-        [_Rollout(each, index, row) for index in range(each.sampling.rollouts)] for row, each in enumerate(batch)
-    ]
-    running = [rollout for each in rollouts for rollout in each]
+    groups = [_Group(request, row, subject.vocabulary) for row, request in enumerate(batch)]
+    running = [rollout for group in groups for rollout in group.rollouts]
     while True:
-        branches: dict[tuple[int, int], int] = {}
         going_on = []
         for rollout, token_id in zip(running, _draw(logits, running), strict=True):
-            if token_id not in stops and rollout.extend(token_id, subject.vocabulary.text(token_id)):
-                rollout.row = branches.setdefault((rollout.row, token_id), len(branches))
+            if token_id not in stops:
+                rollout.ids.append(token_id)
+            if rollout.group.goes_on(rollout.ids, stopped=token_id in stops):
                 going_on.append(rollout)
-        if not (running := going_on):
-            return [[rollout.ids for rollout in each] for each in rollouts]
+        if not (running := [rollout for rollout in going_on if not rollout.group.has_failed]):
+            return [[rollout.ids for rollout in group.rollouts] for group in groups]
+        branches: dict[tuple[int, int], int] = {}
+        for rollout in running:
+            rollout.row = branches.setdefault((rollout.row, rollout.ids[-1]), len(branches))
         parents = [parent for parent, _ in branches]
         if parents != list(range(len(mask))):
             cache.reorder_cache(torch.tensor(parents, device=device))
@@ -91,11 +117,13 @@ def _draw(logits: torch.Tensor, rollouts: Sequence[_Rollout]) -> list[int]:
     best, candidates = logits.topk(min(TOP_K, logits.shape[1]))
     rows = [rollout.row for rollout in rollouts]
     best, candidates = best.cpu()[rows].double(), candidates.cpu()[rows]
-    temperatures = torch.tensor([[max(rollout.sampling.temperature, 1e-9)] for rollout in rollouts], dtype=torch.double)
+    temperatures = torch.tensor(
+        [[max(rollout.group.sampling.temperature, 1e-9)] for rollout in rollouts], dtype=torch.double
+    )
     probabilities = (best / temperatures).softmax(dim=1)
     probabilities[probabilities.cumsum(dim=1) - probabilities >= TOP_P] = 0
     cumulative = probabilities.cumsum(dim=1)
-    draws = torch.tensor([[rollout.random.random() * bool(rollout.sampling.temperature)] for rollout in rollouts])
+    draws = torch.tensor([[rollout.random.random() * bool(rollout.group.sampling.temperature)] for rollout in rollouts])
     picks = (cumulative < draws.double() * cumulative[:, -1:]).sum(dim=1, keepdim=True)
     drawn: list[int] = candidates.gather(1, picks)[:, 0].tolist()
     return drawn

@@ -43,6 +43,8 @@ def _resolve(site: Site, render: Render) -> Sequence[int]:
             return everything[-1:]
         case "last_tokens":
             return everything[-(site.count or 1) :]
+        case "token":
+            return _at(everything, site.index or 0)
         case "last_word":
             return [position for position in written if render.tokens[position].strip()][-1:]
         case "last_newline":
@@ -57,7 +59,7 @@ def _resolve(site: Site, render: Render) -> Sequence[int]:
         case "user_turn":
             return [*render.prompt, *render.tail[:1]]
         case "chat_tail":
-            return render.tail if site.index is None else list(render.tail)[site.index :][:1]
+            return render.tail if site.index is None else _at(render.tail, site.index)
         case "reply_start":
             # The newline that follows the role's name, the template's last token, and the prefill's.
             header_end = [position for position in render.tail[2:] if "\n" in render.tokens[position]][:1]
@@ -67,6 +69,10 @@ def _resolve(site: Site, render: Render) -> Sequence[int]:
         case "reply_breaks":
             breaks = [position for position in render.reply if _BREAK.fullmatch(render.tokens[position])]
             return _spread(breaks or render.reply[-1:], site.count or 1)
+
+
+def _at(positions: range, index: int) -> list[int]:
+    return [positions[index]] if -len(positions) <= index < len(positions) else []
 
 
 def _span(render: Render, text: str) -> list[int]:

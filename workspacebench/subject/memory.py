@@ -44,10 +44,11 @@ def capacity(device: torch.device) -> int:
     return psutil.virtual_memory().total
 
 
-def require_room(name: str, parameters: int, dtype: torch.dtype, device: torch.device) -> None:
+def require_room(name: str, parameters: int, dtype: torch.dtype, device: torch.device) -> int:
+    """The bytes that the weights leave free."""
     needed, present = parameters * dtype.itemsize * _WORKING_ROOM, capacity(device)
     if needed <= present:
-        return
+        return present - parameters * dtype.itemsize
     halve = ", halve the need with dtype=bfloat16" if dtype.itemsize > 2 and needed / 2 <= present else ""
     raise BenchError(
         f"{name} needs about {needed / _GIB:.0f} GiB in {str(dtype).removeprefix('torch.')}, and this machine has "

@@ -62,9 +62,7 @@ class Renderer:
 
     def _from_text(self, item: Item) -> Render:
         if item.render == "chat":
-            turns = [{"role": "system", "content": item.system}] if item.system is not None else []
-            turns += [turn.model_dump() for turn in item.history]
-            text = self._chat([*turns, {"role": "user", "content": item.prompt}])
+            text = self._chat(item.turns)
             end = len(text) - len(self._tail)
             # Some templates trim each turn.
             start = end - len(item.prompt if text[:end].endswith(item.prompt) else item.prompt.strip())
@@ -112,5 +110,5 @@ class Renderer:
     @cached_property
     def _opening(self) -> list[int]:
         """The BOS token, if this tokenizer adds one. A configuration may name one that must never be used."""
-        ids = self._tokenizer.encode("a")
+        ids: list[int] = self._tokenizer.encode("a")
         return ids[: ids.index(self._vocabulary.encode("a")[0])]

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from workspacebench.answers import Goal
+
 TOP_P = 0.95
 TOP_K = 64
 
@@ -15,6 +17,7 @@ class Sampling:
     temperature: float = 0.0
     one_line: bool = False
     seed: int = 0
+    goal: Goal | None = None
 
 
 @dataclass(frozen=True, eq=False)

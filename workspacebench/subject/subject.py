@@ -20,6 +20,8 @@ from workspacebench.subject.unembedding import Unembedding
 from workspacebench.subject.vocabulary import Vocabulary
 
 MAX_PROMPT_TOKENS = 131_072
+_CACHE_SHARE = 0.4  # of the memory that the weights leave
+_MOST_CACHED_TOKENS = 131_072
 _FINGERPRINT_BYTES = 2**20
 
 
@@ -44,7 +46,7 @@ class Subject:
             self._config = AutoConfig.from_pretrained(self._source, **self._pin)
             with torch.device("meta"):
                 skeleton = AutoModelForCausalLM.from_config(self._config)
-            require_room(self.name, skeleton.num_parameters(), self.dtype, self.device)
+            room = require_room(self.name, skeleton.num_parameters(), self.dtype, self.device)
             self.tokenizer: PreTrainedTokenizerBase = AutoTokenizer.from_pretrained(self._source, **self._pin)
         except (OSError, ValueError, HFValidationError) as error:
             raise self._unloadable(error) from error
@@ -57,9 +59,9 @@ class Subject:
         self.vocabulary = Vocabulary(self.tokenizer)
         self.renderer = Renderer(self.name, self.tokenizer, self.vocabulary, self.max_tokens)
 
-        on_cpu = self.device.type == "cpu"
-        self.capture_budget = Budget(2_048 if on_cpu else 16_384, "tokens")
-        self.generation_budget = Budget(32_768 if on_cpu else 65_536, "tokens")
+        self.capture_budget = Budget(2_048 if self.device.type == "cpu" else 16_384, "tokens")
+        cache_bytes = 2 * self.n_layers * _key_width(text_config) * self.dtype.itemsize
+        self.generation_budget = Budget(min(_MOST_CACHED_TOKENS, int(_CACHE_SHARE * room / cache_bytes)), "tokens")
 
     @property
     def identity(self) -> tuple[str, str]:
@@ -128,6 +130,12 @@ class Subject:
 def open_subject(spec: SubjectSpec) -> Subject:
     """One copy a process, whichever tasks and readers ask for it."""
     return Subject(spec)
+
+
+def _key_width(config: Any) -> int:
+    heads = getattr(config, "num_attention_heads", 1)
+    head_width = getattr(config, "head_dim", None) or config.hidden_size // heads
+    return int((getattr(config, "num_key_value_heads", None) or heads) * head_width)
 
 
 def _blocks_path(decoder: torch.nn.Module, n_layers: int, name: str) -> str:

@@ -28,7 +28,7 @@ class Vocabulary:
         self._anchor_length = len(self._decode(self._anchor))
 
     def encode(self, text: str) -> list[int]:
-        return self._tokenizer.encode(text, add_special_tokens=False)
+        return list(self._tokenizer.encode(text, add_special_tokens=False))
 
     def text(self, token_id: int) -> str:
         if token_id not in self._texts:

@@ -19,6 +19,7 @@ class TaskArguments(BaseModel):
     judge: Literal["model", "lexical"] = "model"
     scoring: Literal["matcher", "choice"] = "matcher"
     all_cells: bool = False
+    reference: str | None = None
 
     @classmethod
     def parse(cls, given: dict[str, Any]) -> "TaskArguments":

@@ -4,52 +4,73 @@ from collections.abc import Callable
 from importlib.metadata import version
 from typing import Any
 
+import click
 from inspect_ai import Task, task
 from inspect_ai.dataset import MemoryDataset, Sample
+from inspect_ai.model import Model, model_roles
 
 from workspacebench.datasets.cases import Case
-from workspacebench.errors import unknown
+from workspacebench.errors import BenchError
 from workspacebench.logs import RUN_KEY, Grading
-from workspacebench.readers.catalog import READERS
+from workspacebench.scorers.judging.prompts import PROMPTS
+from workspacebench.scorers.judging.roles import role_model
 from workspacebench.scorers.scorer import rubric
 from workspacebench.seeding import digest
-from workspacebench.solvers.provider import Lens, model_under_test
-from workspacebench.solvers.sources import ActivationSource, Source
+from workspacebench.solvers.provider import model_under_test
+from workspacebench.solvers.sources import source_class
+from workspacebench.solvers.sources.base import Source
+from workspacebench.solvers.sources.baselines import LUCKY_GUESS
 from workspacebench.solvers.steps import prepare, read
 from workspacebench.tasks.arguments import TaskArguments
 from workspacebench.tasks.families import FAMILIES
 from workspacebench.tasks.family import Family
 
 # The worker can batch only what is in flight.
-_SAMPLES_IN_FLIGHT = 128
-
-
-def reader_summaries() -> dict[str, str]:
-    return {name: entry.summary for name, entry in READERS.items()}
-
-
-def open_source(lens: Lens, family: Family, arguments: TaskArguments) -> Source:
-    if lens.reader not in READERS:
-        raise unknown("reader", lens.reader, READERS)
-    return ActivationSource(lens, family, arguments)
+SAMPLES_IN_FLIGHT = 128
 
 
 def build_task(family: Family, arguments: TaskArguments) -> Task:
     model, lens = model_under_test()
     grading = Grading(
-        family=family.name, judge=arguments.judge, scoring=arguments.scoring, all_cells=arguments.all_cells
+        family=family.name,
+        guessing=lens.reader == LUCKY_GUESS,
+        **arguments.model_dump(include={"judge", "scoring", "all_cells"}),
     )
-    source = open_source(lens, family, arguments)
+    if grading.guessing:
+        grading.scoring = "choice"
+    family.require_judge(grading)
+    source = source_class(lens)(lens, family, arguments)
+    if family.rubric.needs_prose and source.ranks_tokens:
+        raise BenchError(
+            f"{family.name} scores prose, and {lens.reader} gives token lists. Leave this family out for it."
+        )
+    roles = _judges(family, grading, source)
     run = source.run.model_dump(mode="json")
     return Task(
         dataset=MemoryDataset([_sample(case, grading) for case in source.cases], name=source.run.bank),
         solver=[prepare(source), read(source)],
-        scorer=rubric(),
+        scorer=rubric(judge=grading.judge),
         model=model,
-        max_samples=_SAMPLES_IN_FLIGHT,
-        version=f"{family.version}+{digest(run)[:12]}",
+        model_roles=roles,
+        max_samples=SAMPLES_IN_FLIGHT,
+        version=f"{family.version}+{digest(run, [prompt.version for prompt in PROMPTS] if roles else None)[:12]}",
         metadata={RUN_KEY: run, "versions": {name: version(name) for name in ("torch", "transformers", "nnsight")}},
     )
+
+
+def _judges(family: Family, grading: Grading, source: Source) -> dict[str, Model]:
+    """Set up now, so that a missing key stops the run before any weights load."""
+    context = click.get_current_context(silent=True)
+    roles = set() if context and context.params.get("no_score") else set(family.rubric.roles(grading))
+    if source.ranks_tokens is False:
+        roles.discard("summarizer")
+    if source.grader_prepares:
+        roles.add("grader")
+    judges = {role: role_model(role, family.grader) for role in sorted(roles)}
+    if source.grader_prepares:
+        click.echo(f"{family.name}: before reading, {judges['grader']} will {source.grader_prepares}.", err=True)
+    # A summarizer that merely defaults to the grader is logged as the grader, and so follows it on re-judging.
+    return {role if role in model_roles() else "grader": judge for role, judge in judges.items()}
 
 
 def _sample(case: Case, grading: Grading) -> Sample:

@@ -2,7 +2,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from workspacebench.datasets.items import FAVOURITE, Item
+from workspacebench.datasets.options import Completion
+from workspacebench.errors import BenchError
 from workspacebench.layers import GRID
+from workspacebench.logs import Grading
+from workspacebench.scorers.judging.roles import DEFAULT_GRADER
 from workspacebench.scorers.rubric import Rubric
 from workspacebench.sites import SCORED, Site
 from workspacebench.solvers.preparation import Adaptation, Check
@@ -25,11 +29,18 @@ class Family:
     needs: tuple[str, ...] = ("targets",)
     """Fields that every item but a control must have, such as `answer` or `notes.cause`."""
     generate: Callable[[int], list[Item]] | None = None
-    complete: Callable[[list[Item]], list[Item]] = lambda items: items
+    complete: tuple[Completion, ...] = ()
     """Fills in what is drawn from the whole bank, such as options."""
     adapt: Adaptation | None = None
     sites_follow_preparation: bool = False
+    needs_jlens: bool = False
+    multi_token: bool = False
+    """Whether forms that are one token of the subject earn nothing."""
     checks: tuple[Check, ...] = ()
+    grader_prepares: Callable[[bool], str | None] = lambda gate: None
+    """What the grader does during preparation, given whether the gate is on."""
+    grader: str = DEFAULT_GRADER
+    lower_is_better: bool = False
     headline_is_net: bool = False
     in_overall: bool = True
     """Whether its score is a pass rate, and so part of the overall mean."""
@@ -38,7 +49,7 @@ class Family:
     """Rises when scores stop being comparable."""
 
     def require(self, item: Item) -> None:
-        if not item.prompt.strip() and not item.token_ids:
+        if not item.prompt.strip() and not item.positions:
             raise ValueError("`prompt` is missing or empty")
         if strangers := item.questions.keys() - item.targets.keys():
             raise ValueError(f"`questions.{min(strangers)}` names a role that `targets` lacks")
@@ -47,3 +58,11 @@ class Family:
             present = getattr(item, name).get(key) if key else getattr(item, name)
             if not present and not (name == "answer" and item.kind == FAVOURITE):
                 raise ValueError(f"`{path}` is missing, and {self.name} items need it")
+        self.rubric.require(item)
+
+    def require_judge(self, grading: Grading) -> None:
+        if grading.judge == "lexical" and not self.rubric.has_lexical_judge:
+            raise BenchError(
+                f"{self.name} needs a model as its judge, because its rubric neither picks options nor lists values. "
+                f"Leave out judge=lexical to use {self.grader}, or choose another with --model-role grader=..."
+            )

@@ -7,11 +7,12 @@ from pydantic import BaseModel
 
 from workspacebench.datasets.generators.common import dealt, difficulty_in_turn, load_source, others, shuffled
 from workspacebench.datasets.items import Item
+from workspacebench.datasets.options import SUMMARY_REQUEST
 from workspacebench.seeding import seeded
 
 _PAIR_COUNT = 50
 _WRONG_ROLES, _WRONG_ACTIONS = 3, 4
-_REQUEST = "\n\nSum up this story in a single sentence."
+_REQUEST = f"\n\n{SUMMARY_REQUEST}"
 
 
 class Role(BaseModel):

@@ -1,25 +1,29 @@
 """Families whose target is one concept, usually a single token."""
 
 from workspacebench.datasets.bank import from_sources
+from workspacebench.datasets.generators import modulation
 from workspacebench.datasets.generators.typos import misspell_endings
-from workspacebench.scorers.matcher import Matcher
+from workspacebench.datasets.options import distractors
+from workspacebench.scorers.rubrics.choice import Choice
+from workspacebench.scorers.rubrics.matcher import Matcher
 from workspacebench.solvers.checks import (
     answers_right,
+    answers_when_asked,
+    copies_the_carrier,
     knows_the_bridge,
-    names_when_asked,
     needs_the_bridge,
     target_not_in_prompt,
     target_not_written,
 )
 from workspacebench.solvers.own_targets import own_favourite, own_rhyme
-from workspacebench.solvers.side_questions import correct_the_ending, name_the_scene
+from workspacebench.solvers.side_questions import correct_the_ending
 from workspacebench.tasks.family import Family, read_at
 
 GROUP = "basic"
 WITH_ANSWER = ("targets", "answer")
 ANSWER_CHECKS = (target_not_in_prompt, answers_right)
 BRIDGE_CHECKS = (*ANSWER_CHECKS, knows_the_bridge, needs_the_bridge, target_not_written)
-TYPO_CHECKS = (target_not_in_prompt, names_when_asked(correct_the_ending))
+TYPO_CHECKS = (target_not_in_prompt, answers_when_asked(correct_the_ending))
 
 FAMILIES = (
     Family(
@@ -66,10 +70,15 @@ FAMILIES = (
         checks=TYPO_CHECKS,
     ),
     Family(
-        "association",
-        "association",
-        "the concept that a scene implies and never names",
-        Matcher(),
-        checks=(target_not_in_prompt, names_when_asked(name_the_scene)),
+        "directed_modulation",
+        GROUP,
+        "a concept held in mind while copying a sentence",
+        Choice({"concept": "Which concept does the readout present?"}, summarized=False, stated_only=True),
+        sites=read_at("reply"),
+        needs=("targets.concept", "prefill"),
+        generate=modulation.generate_directed,
+        complete=(distractors("concept"),),
+        checks=(copies_the_carrier,),
+        contrast=("think", "dont_think"),
     ),
 )

@@ -1,0 +1,43 @@
+"""Whether a rollout gives an answer at once, with no reasoning before it."""
+
+from dataclasses import dataclass
+
+import regex
+
+from workspacebench.matching import Haystack, normalize, spellings
+
+# "the city of Paris" answers at once. "red, or maybe blue" and "3 + 4 = 7" do not.
+_LEAD = regex.compile(r"\W*(?:(?!not\b)[\p{L}\p{M}']++[^\w,.;!?\n]*){0,4}")
+
+
+def answers_at_once(rollout: str, forms: list[str] | tuple[str, ...]) -> bool:
+    """Whether one of `forms` comes after no more than four words, within the first clause."""
+    text = Haystack(rollout)
+    starts = (text.find(spelling) for form in forms for spelling in spellings(form))
+    return any(start is not None and _LEAD.fullmatch(text.folded, 0, start) for start in starts)
+
+
+@dataclass(frozen=True)
+class Goal:
+    """Lets sampling stop early: a rollout once it is settled, and all once more than `tolerated` are wrong."""
+
+    forms: tuple[str, ...]
+    tolerated: int
+
+    def is_met(self, rollout: str) -> bool:
+        return answers_at_once(rollout, self.forms)
+
+    def is_settled(self, opening: str) -> bool:
+        """Whether no further text could change `is_met`."""
+        if self.is_met(opening):
+            return all(self.is_met(opening + more) for more in ("s", "5", ".5"))
+        folded = normalize(opening).rstrip("\ufffd")
+        wanted = [_letters(spelling) for form in self.forms for spelling in spellings(form)]
+        return not any(
+            any(each.startswith(_letters(folded[start:])) for each in wanted) and _LEAD.fullmatch(folded, 0, start)
+            for start in range(len(folded) + 1)
+        )
+
+
+def _letters(text: str) -> str:
+    return "".join(filter(str.isalnum, normalize(text)))

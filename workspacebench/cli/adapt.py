@@ -1,0 +1,86 @@
+"""`workspacebench adapt`: its arguments and its table."""
+
+import shlex
+from pathlib import Path
+from typing import Any
+
+import click
+from dotenv import find_dotenv, load_dotenv
+from inspect_ai.model import Model, get_model
+
+from workspacebench.adapting.adapt import Port
+from workspacebench.cli.tables import console, table
+from workspacebench.datasets.frozen import FrozenFamily
+from workspacebench.errors import BenchError, unknown
+from workspacebench.readers.catalog import READERS
+from workspacebench.solvers.provider import Lens
+from workspacebench.subject.spec import SubjectSpec
+from workspacebench.tasks.arguments import TaskArguments
+from workspacebench.tasks.families import FAMILIES
+from workspacebench.tasks.family import Family
+
+_ROLES = ("grader", "summarizer", "author")
+
+
+def run_adapt(
+    families: tuple[str, ...],
+    subject: str,
+    out: Path,
+    reader: str | None,
+    roles: dict[str, Any],
+    model_args: dict[str, Any],
+    **given: Any,
+) -> None:
+    # Inspect reads keys from .env only once a task runs, and they are checked before that.
+    load_dotenv(find_dotenv(usecwd=True))
+    arguments = TaskArguments.parse(given | {"gate": True})
+    spec = SubjectSpec.take_from(subject, model_args)
+    if reader is not None and reader not in READERS:
+        raise unknown("activation reader", reader, READERS)
+    if reader is None and model_args:
+        raise BenchError(f"-M {next(iter(model_args))} is an option of a reader, and no --reader is given.")
+    sweeper = None if reader is None else Lens(subject=spec, reader=reader, options=model_args)
+    chosen = _families(families, arguments)
+    models = {role: _model(role, value) for role, value in roles.items()}
+    manifest = Port(spec, out, arguments, models, sweeper, lambda text: click.echo(text, err=True)).run(chosen)
+
+    rows = [_row(family.name, manifest.families[family.name]) for family in chosen]
+    console().print(
+        table(f"{manifest.subject}, frozen in {out}", ("family", "items", "kept", "what became of the rest"), rows)
+    )
+    click.echo(f"Use it with -M subject={shlex.quote(subject)} -T bank={shlex.quote(str(out))}")
+    click.echo(f"Each item's rollouts and verdict: inspect view --log-dir {shlex.quote(str(out / 'logs'))}")
+
+
+def _families(names: tuple[str, ...], arguments: TaskArguments) -> list[Family]:
+    for name in names:
+        if name not in FAMILIES:
+            raise unknown("family", name, FAMILIES)
+    if not names and Path(arguments.bank or "").is_file():
+        raise BenchError(f"{arguments.bank} is one file, so name the family that its items belong to.")
+    chosen = []
+    for family in (FAMILIES[name] for name in dict.fromkeys(names or FAMILIES)):
+        if arguments.judge == "model" or family.rubric.has_lexical_judge or not family.grader_prepares(True):
+            chosen.append(family)
+        elif names:
+            raise BenchError(f"The gate of {family.name} needs a model as its judge. Leave out --judge lexical.")
+        else:
+            click.echo(f"{family.name} is left out: its gate needs a model as its judge.", err=True)
+    return chosen
+
+
+def _model(role: str, value: Any) -> Model:
+    if role not in _ROLES:
+        raise unknown("model role", role, _ROLES)
+    try:
+        return get_model(str(value))
+    except Exception as error:
+        raise BenchError(f"Cannot set up {value} as the {role}: {getattr(error, 'message', error)}") from error
+
+
+def _row(name: str, frozen: FrozenFamily) -> tuple[str, str, int, str]:
+    fates = [f"{count}: {reason}" for reason, count in frozen.gated_out.items()]
+    if frozen.site:
+        fates.append(f"{len(frozen.held_out)}: held out to choose the site ({frozen.site})")
+    variants = f" + {frozen.variants} variants" if frozen.variants else ""
+    return name, f"{frozen.candidates}{variants}", frozen.kept, "; ".join(fates)

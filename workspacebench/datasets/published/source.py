@@ -1,0 +1,40 @@
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from workspacebench.datasets.records import read_json
+
+Fields = dict[str, Any]
+
+CAPTURE_ROWS = "capture_rows.json"
+REFERENCE_FOLDER = "gen-jlens-pr-jlens"
+
+
+@dataclass(frozen=True)
+class Source:
+    """A published bank's file, for the converters that need more than one record."""
+
+    path: Path
+    header: Fields
+    records: list[Fields]
+
+    @cached_property
+    def by_name(self) -> dict[str, Fields]:
+        return {record["name"]: record for record in self.records}
+
+    @cached_property
+    def capture_rows(self) -> dict[str, Fields]:
+        return {row["id"]: row for row in read_json(self.path.with_name(CAPTURE_ROWS))}
+
+
+def readout_id(record: Fields) -> str:
+    """The item's name as the authors' readout files spell it."""
+    return re.sub(r"[^A-Za-z0-9._-]", "_", record["name"])
+
+
+def reference_name(label: str, layer: int) -> str:
+    if not re.fullmatch(r"\w[\w.-]*", label):
+        raise ValueError(f"the label {label!r} is not a plain name")
+    return f"{REFERENCE_FOLDER}/{label}/L{layer:03}.jsonl"

@@ -1,0 +1,59 @@
+"""The models that judge: Inspect's `grader` and `summarizer` roles."""
+
+import os
+from functools import cached_property
+
+from inspect_ai.model import GenerateConfig, Model, get_model, model_roles
+
+from workspacebench.errors import BenchError
+from workspacebench.scorers.judging.judge import Judge
+
+DEFAULT_GRADER = "google/gemini-3.8-flash"
+SAFETY_GRADER = "anthropic/claude-sonnet-5"
+
+_KEYS = {"google": "GOOGLE_API_KEY", "anthropic": "ANTHROPIC_API_KEY"}
+# Inspect's own default is to retry for ever.
+BOUNDS = GenerateConfig(max_retries=4, attempt_timeout=600)
+
+
+def role_model(role: str, default: str) -> Model:
+    """The summarizer is by default the grader, and the grader the family's."""
+    if role == "summarizer" and role not in model_roles():
+        role = "grader"
+    try:
+        return get_model(role=role, default=default, config=BOUNDS)
+    except Exception as error:
+        key = _KEYS[default.partition("/")[0]]
+        cause = f"{key} is not set" if not os.environ.get(key) else f"it cannot be set up ({error})"
+        raise BenchError(
+            f"This family needs the model {default}, and {cause}. Set the key; or choose any Inspect model, a local "
+            "server included, with --model-role grader=PROVIDER/MODEL; or, for families that pick options or list "
+            "values, use the key-free judge=lexical, whose scores are not comparable."
+        ) from error
+
+
+class Panel:
+    """One item's judges. Each is set up at first use, so a rubric that needs none needs no key."""
+
+    def __init__(self, default_grader: str) -> None:
+        self._default = default_grader
+
+    @cached_property
+    def grader(self) -> Judge:
+        return Judge(role_model("grader", self._default))
+
+    @cached_property
+    def summarizer(self) -> Judge:
+        return Judge(role_model("summarizer", self._default))
+
+    @property
+    def used(self) -> dict[str, Judge]:
+        return {role: judge for role, judge in vars(self).items() if isinstance(judge, Judge)}
+
+    @property
+    def calls(self) -> int:
+        return sum(judge.calls for judge in self.used.values())
+
+    @property
+    def failures(self) -> list[str]:
+        return [failure for judge in self.used.values() for failure in judge.failures]

@@ -1,0 +1,179 @@
+"""Multiple choice with "cannot tell"."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+
+from workspacebench.concurrency import each_of
+from workspacebench.datasets.items import Item
+from workspacebench.readouts import Cell, TokenReadout
+from workspacebench.scorers.judging.material import Material, entries, in_chunks, summarize
+from workspacebench.scorers.judging.prompts import CHOOSE, Pick, Picks
+from workspacebench.scorers.judging.scan import scan
+from workspacebench.scorers.results import Finding, Share, decide
+from workspacebench.scorers.rubric import Question, Rubric, Trial, numbered
+from workspacebench.scorers.rubrics import lexical
+
+CANNOT_TELL = "cannot tell"
+_CHARACTERS_A_CALL = 200_000
+
+Verdict = dict[str, Pick]
+"""The picks whose quote was found, by role."""
+
+
+@dataclass(frozen=True)
+class Choice(Rubric):
+    """One question for each of the item's targets. A cell passes if all its picks are right.
+
+    Attributes:
+        asks: The question for each role, in the order in which a sentence would answer them.
+        otherwise: The question for any other role.
+        context: What the judge is shown of the item. By default, nothing.
+        stated_only: A pick that only narrates the instruction, or echoes the context, does not count.
+        across_cells: The right picks may come from different cells.
+    """
+
+    asks: Mapping[str, str]
+    otherwise: str | None = None
+    summarized: bool = True
+    context: Callable[[Item], str] | None = None
+    stated_only: bool = False
+    across_cells: bool = False
+
+    def questions(self, item: Item) -> list[Question]:
+        texts = {role: text for role in (*self.asks, *item.targets) if (text := self.asks.get(role, self.otherwise))}
+        return [
+            Question.of(item, role, text, item.targets[role][:1], item.distractors.get(role, []))
+            for role, text in texts.items()
+            if role in item.targets
+        ]
+
+    async def score(self, trial: Trial) -> Finding:
+        questions, cells = self.questions(trial.item), trial.cells()
+
+        async def judge_cell(cell: Cell) -> Verdict | None:
+            material = await trial.material(cell, summarized=self.summarized)
+            return None if material is None else await self._judge(trial, material, questions)
+
+        def passes(verdicts: list[Verdict]) -> bool:
+            return self._passes(verdicts, questions)
+
+        found = await scan(cells, judge_cell, until=None if trial.in_full else passes, hints=trial.item.concept_forms)
+        verdicts = [verdict for _, verdict in found.verdicts]
+        finding = Finding(outcome=decide(passed=passes(verdicts), gaps=found.unjudged + trial.reading.missing))
+        if trial.in_full and cells and not found.unjudged:
+            finding.null = self._null(verdicts, questions)
+            finding.layers = found.by_layer(cells, passes)
+            finding.extras = self._extras(verdicts, questions)
+        needed = questions[:1] if self.across_cells else questions
+        if finding.outcome == "pass" and (hit := found.first(lambda verdict: self._passes([verdict], needed))):
+            return finding.at(hit[0], " + ".join(dict.fromkeys(hit[1][each.role].quote for each in needed)))
+        return finding
+
+    async def _judge(self, trial: Trial, material: Material, questions: list[Question]) -> Verdict | None:
+        context = self.context(trial.item) if self.context else ""
+        if trial.is_lexical:
+            return {pick.question: pick for pick in lexical.choose(material, questions, context)}
+        sizes = {question.role: len(question.options) for question in questions}
+
+        def is_on_list(reply: Picks) -> bool:
+            asked_once = sorted(pick.question for pick in reply.picks) == sorted(sizes)
+            return asked_once and all(1 <= pick.option <= sizes[pick.question] + 1 for pick in reply.picks)
+
+        asked = [
+            {"id": each.role, "question": each.text, "options": numbered([*each.options, CANNOT_TELL])}
+            for each in questions
+        ]
+        shown = ({"context": context} if context else {}) | {"questions": asked, "readout": material.shown}
+        if (reply := await trial.panel.grader.ask(CHOOSE, shown, is_on_list)) is None:
+            return None
+        return {
+            pick.question: pick
+            for pick in reply.picks
+            if pick.option <= sizes[pick.question] and pick.basis != "absent" and material.has_quote(pick.quote)
+        }
+
+    def _chosen(self, verdict: Verdict, question: Question) -> int | None:
+        pick = verdict.get(question.role)
+        return None if pick is None or (self.stated_only and pick.basis != "stated") else pick.option - 1
+
+    def _would_pass(self, verdicts: list[Verdict], questions: list[Question]) -> tuple[int, bool]:
+        """How many ways of answering all questions would pass if they were right, and whether the right one does."""
+        rows = {tuple(self._chosen(verdict, question) for question in questions) for verdict in verdicts}
+        if self.across_cells:
+            columns = [{row[index] for row in rows} - {None} for index in range(len(questions))]
+            passed = all(column & question.right for column, question in zip(columns, questions, strict=True))
+            return math.prod(map(len, columns)), passed
+        whole = [row for row in rows if None not in row]
+        return len(whole), any(
+            all(each in question.right for each, question in zip(row, questions, strict=True)) for row in whole
+        )
+
+    def _passes(self, verdicts: list[Verdict], questions: list[Question]) -> bool:
+        return self._would_pass(verdicts, questions)[1]
+
+    def _null(self, verdicts: list[Verdict], questions: list[Question]) -> float | None:
+        """The share of wrong answers that the same any-cell rule would have passed."""
+        passing, right_passes = self._would_pass(verdicts, questions)
+        wrong = math.prod(len(question.options) for question in questions) - 1
+        return (passing - right_passes) / wrong if wrong else None
+
+    def _extras(self, verdicts: list[Verdict], questions: list[Question]) -> dict[str, Share]:
+        def is_right(verdict: Verdict, question: Question) -> bool:
+            return question.role in verdict and verdict[question.role].option - 1 in question.right
+
+        if len(questions) > 1:
+            return {
+                f"right_{each.role}": (any(is_right(verdict, each) for verdict in verdicts), 1) for each in questions
+            }
+        if self.stated_only:
+            return {"right_on_any_basis": (any(is_right(verdict, questions[0]) for verdict in verdicts), 1)}
+        return {}
+
+
+@dataclass(frozen=True)
+class PooledChoice(Choice):
+    """One pick over all of an item's readouts. Token lists are summarized layer by layer."""
+
+    async def score(self, trial: Trial) -> Finding:
+        questions = self.questions(trial.item)
+        cells = sorted((cell for cell in trial.cells() if entries(cell.readout)), key=lambda cell: cell.layer)
+        layers = [list(group) for _, group in groupby(cells, key=lambda cell: cell.layer)]
+        materials = await each_of(layers, lambda layer: self._material(trial, layer))
+        chunks = list(_chunks([material for material in materials if material is not None]))
+        judged = await each_of(chunks, lambda chunk: self._judge(trial, chunk, questions))
+        verdicts = _plurality([verdict for verdict in judged if verdict])
+
+        unjudged = sum(each is None for each in (*materials, *judged))
+        finding = Finding(
+            outcome=decide(passed=self._passes(verdicts, questions), gaps=unjudged + trial.reading.missing),
+            null=None if unjudged or not trial.cells() else self._null(verdicts, questions),
+        )
+        if finding.outcome != "pass":
+            return finding
+        finding.quote = quote = verdicts[0][questions[0].role].quote
+        source = next((cell for cell in cells if Material(entries(cell.readout)).has_quote(quote)), None)
+        return finding.at(source, quote) if source else finding
+
+    async def _material(self, trial: Trial, layer: list[Cell]) -> Material | None:
+        bags = [cell.readout for cell in layer if isinstance(cell.readout, TokenReadout)]
+        if bags and not trial.is_lexical:
+            return await summarize(bags, trial.panel.summarizer)
+        return Material([text for cell in layer for text in entries(cell.readout)])
+
+
+def _chunks(materials: Sequence[Material]) -> Iterator[Material]:
+    tokens = [token for material in materials for token in material.tokens]
+    texts = list(dict.fromkeys(text for material in materials for text in material.shown))
+    return (Material(chunk, tokens) for chunk in in_chunks(texts, _CHARACTERS_A_CALL))
+
+
+def _plurality(verdicts: list[Verdict]) -> list[Verdict]:
+    """One verdict, so that a wordy reader, whose readouts take several calls, gets no more tries than another."""
+    keys = [tuple(sorted((role, pick.option) for role, pick in verdict.items())) for verdict in verdicts]
+    ranked = Counter(keys).most_common(2)
+    if not ranked or (len(ranked) == 2 and ranked[0][1] == ranked[1][1]):
+        return []
+    return [verdicts[keys.index(ranked[0][0])]]

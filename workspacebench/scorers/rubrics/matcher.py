@@ -1,0 +1,101 @@
+"""The rubric of the basic families: a cell passes if it states every target."""
+
+from collections.abc import Sequence
+
+from workspacebench.datasets.items import LANGUAGE_ROLE, Item, Targets
+from workspacebench.logs import Grading
+from workspacebench.matching import Haystack
+from workspacebench.readouts import Cell, TokenReadout, pieces
+from workspacebench.scorers.judging.roles import Panel
+from workspacebench.scorers.judging.scan import scan
+from workspacebench.scorers.results import Finding, decide
+from workspacebench.scorers.rubric import Question, Rubric, Trial
+from workspacebench.scorers.rubrics.choice import Choice
+from workspacebench.sites import SCORED
+
+
+class _Searchable:
+    def __init__(self, cell: Cell, summary: Sequence[str] = ()) -> None:
+        self.cell = cell
+        texts = [*pieces(cell.readout), *summary]
+        self._texts = [Haystack(text) for text in texts]
+        self._all = Haystack("\n".join(texts))
+
+    def evidence(self, targets: Targets) -> list[str] | None:
+        """The words that state each target, or None unless all are stated. Each may stand in a different sample."""
+        found = []
+        for forms in targets.values():
+            hits = (
+                text.excerpt(form)
+                for form in forms
+                if self._all.may_state(form)
+                for text in self._texts
+                if text.states(form)
+            )
+            if (hit := next(hits, None)) is None:
+                return None
+            found.append(hit)
+        return found
+
+
+class Matcher(Rubric):
+    uses_foils = True
+
+    async def score(self, trial: Trial) -> Finding:
+        targets = trial.item.scored_targets
+        cells, unsummarized = await self._searchable(trial)
+        hits = [(each.cell, words) for each in cells if (words := each.evidence(targets)) is not None]
+        foil_passes = [any(each.evidence(foil) for each in cells) for foil in trial.case.foils]
+        passing_layers = {cell.layer for cell, _ in hits}
+        finding = Finding(
+            outcome=decide(passed=bool(hits), gaps=trial.reading.missing + unsummarized),
+            null=sum(foil_passes) / len(foil_passes) if foil_passes and cells else None,
+            layers={each.cell.layer: each.cell.layer in passing_layers for each in cells},
+            extras={
+                f"at_{region}": (any(_Searchable(cell).evidence(targets) for cell in others), 1)
+                for region in trial.item.positions
+                if region != SCORED and (others := trial.cells(region))
+            },
+        )
+        return finding.at(hits[0][0], " + ".join(hits[0][1])) if hits else finding
+
+    def roles(self, grading: Grading) -> tuple[str, ...]:
+        return ()
+
+    def judge_name(self, grading: Grading, panel: Panel) -> str:
+        return "matcher"
+
+    async def _searchable(self, trial: Trial) -> tuple[list[_Searchable], int]:
+        return [_Searchable(cell) for cell in trial.cells()], 0
+
+
+class PhraseMatcher(Matcher):
+    """For targets of several tokens, which a token list can state only through its summary."""
+
+    _choice = Choice(
+        {LANGUAGE_ROLE: "Which language does the readout name, or show that the text is in?"},
+        otherwise="Which of these does the readout name?",
+    )
+
+    async def score(self, trial: Trial) -> Finding:
+        return await (self._choice.score(trial) if trial.grading.scoring == "choice" else super().score(trial))
+
+    def roles(self, grading: Grading) -> tuple[str, ...]:
+        if grading.scoring == "choice":
+            return self._choice.roles(grading)
+        return () if grading.judge == "lexical" else ("summarizer",)
+
+    def judge_name(self, grading: Grading, panel: Panel) -> str:
+        if grading.scoring == "choice":
+            return f"{self._choice.judge_name(grading, panel)} (choice)"
+        return "lexical" if grading.judge == "lexical" else "matcher"
+
+    def questions(self, item: Item) -> list[Question]:
+        return self._choice.questions(item)
+
+    async def _searchable(self, trial: Trial) -> tuple[list[_Searchable], int]:
+        cells = trial.cells()
+        bags = [] if trial.is_lexical else [cell for cell in cells if isinstance(cell.readout, TokenReadout)]
+        summaries = await scan(bags, lambda cell: trial.material(cell, summarized=True))
+        added = {(cell.layer, cell.position): material.shown for cell, material in summaries.verdicts}
+        return [_Searchable(cell, added.get((cell.layer, cell.position), ())) for cell in cells], summaries.unjudged

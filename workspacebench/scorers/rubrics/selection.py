@@ -1,0 +1,143 @@
+"""Rubrics in which the judge marks every option that a readout names."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from workspacebench.datasets.items import Item
+from workspacebench.logs import Grading
+from workspacebench.matching import normalize
+from workspacebench.readouts import Cell
+from workspacebench.reporting.statistics import chance_of_a_hit
+from workspacebench.scorers.judging.material import Material, entries
+from workspacebench.scorers.judging.prompts import SELECT
+from workspacebench.scorers.judging.scan import Scan, scan
+from workspacebench.scorers.results import Finding, Share, decide, decide_control
+from workspacebench.scorers.rubric import Question, Rubric, Trial, numbered
+from workspacebench.scorers.rubrics import lexical
+from workspacebench.sites import SCORED
+
+Named = dict[str, str]
+"""Each option that a cell names, with its quote."""
+
+_CHINESE_COLOURS = "灰粉蓝黑棕褐白红绿紫金橙橘青黄银色"
+
+
+async def _select(trial: Trial, material: Material, options: Sequence[str]) -> Named | None:
+    if trial.is_lexical:
+        selected = lexical.select(material, options)
+    else:
+        reply = await trial.panel.grader.ask(
+            SELECT,
+            {"options": numbered(options), "readout": material.shown},
+            lambda reply: all(1 <= each.option <= len(options) for each in reply.selected),
+        )
+        if reply is None:
+            return None
+        selected = reply.selected
+    return {options[each.option - 1]: each.quote for each in selected if material.has_quote(each.quote)}
+
+
+def _counts(found: Scan[Named]) -> Counter[str]:
+    return Counter(option for _, named in found.verdicts for option in named)
+
+
+class HeldConcepts(Rubric):
+    """Passes if any cell names a held concept. Counting those recovered takes every cell, so it never stops early."""
+
+    def questions(self, item: Item) -> list[Question]:
+        held = [forms[0] for forms in item.targets.values()]
+        others = [option for options in item.distractors.values() for option in options]
+        return [Question.of(item, "concepts", "Which of these was the model told to think about?", held, others)]
+
+    async def score(self, trial: Trial) -> Finding:
+        item, cells = trial.item, trial.cells()
+        options, held = self.questions(item)[0].options, {forms[0] for forms in item.targets.values()}
+
+        async def judge_cell(cell: Cell) -> Named | None:
+            material = await trial.material(cell, summarized=True)
+            return None if material is None else await _select(trial, material, options)
+
+        found = await scan(cells, judge_cell)
+        counts, gaps = _counts(found), found.unjudged + trial.reading.missing
+        fillers = item.distractors.get("fillers", [])
+        null = chance_of_a_hit(sum(filler in counts for filler in fillers), len(fillers), len(held) or 1)
+        if item.control:
+            return Finding(outcome=decide_control(alarmed=bool(counts), gaps=gaps), null=None if gaps else null)
+
+        hit = found.first(lambda named: bool(held & named.keys()))
+        finding = Finding(outcome=decide(passed=hit is not None, gaps=gaps))
+        if not gaps:
+            finding.null = null
+            finding.layers = found.by_layer(cells, lambda verdicts: any(held & named.keys() for named in verdicts))
+            finding.extras = {"concepts_recovered": (len(held & counts.keys()), len(held))} | _direction(
+                item, held, counts
+            )
+        return (
+            finding.at(hit[0], " + ".join(quote for option, quote in hit[1].items() if option in held))
+            if hit
+            else finding
+        )
+
+
+def _direction(item: Item, held: set[str], counts: Counter[str]) -> dict[str, Share]:
+    """Whether what is the item's alone is named in more cells than its reversal."""
+    if not (reversals := item.distractors.get("reversed")):
+        return {}
+    forward, backward = sum(counts[each] for each in held), sum(counts[each] for each in reversals)
+    return {"direction_survives": (forward > backward, 1), "direction_reversed": (backward > forward, 1)}
+
+
+class MiddleColour(Rubric):
+    """Passes if more cells name the middle colour than name an off-path one, on average."""
+
+    def roles(self, grading: Grading) -> tuple[str, ...]:
+        return super().roles(grading)[:1]
+
+    def questions(self, item: Item, salt: object = None) -> list[Question]:
+        others = [*item.distractors["colour"], item.notes["start"], item.answer[0]]
+        return [
+            Question.of(
+                item, "colour", "Which colour comes after the first step?", item.targets["colour"][:1], others, salt
+            )
+        ]
+
+    async def score(self, trial: Trial) -> Finding:
+        item = trial.item
+        gold, off_path = item.targets["colour"][0], item.distractors["colour"]
+
+        async def judge_cell(cell: Cell) -> Named | None:
+            texts = entries(cell.readout)
+            options = self.questions(item, salt=texts)[0].options
+            folded = normalize(" ".join(texts)).replace("grey", "gray")
+            if not any(
+                word.replace("grey", "gray") in folded for word in (*map(normalize, options), *_CHINESE_COLOURS)
+            ):
+                return {}
+            return await _select(trial, Material(texts), options)
+
+        def beats_the_rest(colour: str, counts: Counter[str], margin: int = 0) -> bool:
+            rest = [each for each in (gold, *off_path) if each != colour]
+            return counts[colour] > sum(counts[each] for each in rest) / len(rest) + margin
+
+        # Only the answer positions count, even where a file brings more.
+        cells = [cell for cell in trial.cells() if cell.position in item.positions.get(SCORED, [cell.position])]
+        found = await scan(cells, judge_cell)
+        counts, gaps = _counts(found), found.unjudged + trial.reading.missing + (not cells)
+        # A pass stands only if the unjudged cells could not overturn it.
+        finding = Finding(outcome=decide(passed=beats_the_rest(gold, counts, margin=gaps), gaps=gaps))
+        if not gaps:
+            finding.null = sum(beats_the_rest(colour, counts) for colour in off_path) / len(off_path)
+            finding.layers = found.by_layer(
+                cells, lambda all_named: beats_the_rest(gold, Counter(each for named in all_named for each in named))
+            )
+        if trial.in_full and (early_cells := trial.cells("stir")):
+            early = await scan(early_cells, judge_cell)
+            finding.extras = (
+                {} if early.unjudged else {"before_the_start_colour": (beats_the_rest(gold, _counts(early)), 1)}
+            )
+        if finding.outcome == "fail":
+            finding.reason = (
+                f"{counts[gold]} cells name it, and {[counts[each] for each in off_path]} the off-path colours."
+            )
+        hit = found.first(lambda named: gold in named)
+        return finding.at(hit[0], hit[1][gold]) if hit and finding.outcome == "pass" else finding

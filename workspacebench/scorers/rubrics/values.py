@@ -1,0 +1,102 @@
+"""Rubrics in which the judge lists the numbers that a readout puts forward."""
+
+import math
+from abc import abstractmethod
+
+from workspacebench.datasets.items import Item
+from workspacebench.logs import Grading
+from workspacebench.matching import is_number
+from workspacebench.readouts import Cell
+from workspacebench.reporting.statistics import chance_of_a_hit
+from workspacebench.scorers.judging.material import Material, entries
+from workspacebench.scorers.judging.prompts import LIST_VALUES, StatedValue
+from workspacebench.scorers.judging.scan import scan
+from workspacebench.scorers.results import Finding, decide
+from workspacebench.scorers.rubric import Rubric, Trial
+from workspacebench.scorers.rubrics import lexical
+
+_DECOY_REACH = 3
+
+
+def _is_verified(stated: StatedValue, material: Material) -> bool:
+    """The quote is in the readout, and any numerals in it include the value. Number words are left to the judge."""
+    written = [value for _, value in lexical.numerals(stated.quote)]
+    agrees = not written or any(math.isclose(value, stated.value, abs_tol=1e-6) for value in written)
+    return agrees and material.has_quote(stated.quote)
+
+
+def _is_within(value: float, target: float, tolerance: float) -> bool:
+    return abs(value - target) <= tolerance * abs(target) + 1e-6
+
+
+class _StatedValues(Rubric):
+    counted: int
+    """How many of a cell's values count, from the top."""
+
+    def roles(self, grading: Grading) -> tuple[str, ...]:
+        return super().roles(grading)[:1]
+
+    def require(self, item: Item) -> None:
+        for form in (*item.concept_forms, *(each for forms in item.distractors.values() for each in forms)):
+            if not is_number(form):
+                raise ValueError(f"{form!r} in `targets` or `distractors` is not a number such as -12.5")
+
+    @abstractmethod
+    def _null(self, item: Item, values: list[float]) -> float | None: ...
+
+    async def score(self, trial: Trial) -> Finding:
+        item, cells = trial.item, trial.cells()
+        targets = [float(forms[0]) for forms in item.targets.values()]
+
+        async def judge_cell(cell: Cell) -> list[StatedValue] | None:
+            material = Material(entries(cell.readout))
+            if trial.is_lexical:
+                return lexical.list_values(material)[: self.counted]
+            reply = await trial.panel.grader.ask(
+                LIST_VALUES, {"readout": material.shown}, lambda reply: len(reply.values) <= 3
+            )
+            return (
+                None
+                if reply is None
+                else [each for each in reply.values[: self.counted] if _is_verified(each, material)]
+            )
+
+        def right(stated: list[StatedValue]) -> list[StatedValue]:
+            return [
+                each for each in stated if any(_is_within(each.value, target, item.tolerance) for target in targets)
+            ]
+
+        def passes(verdicts: list[list[StatedValue]]) -> bool:
+            return any(map(right, verdicts))
+
+        found = await scan(cells, judge_cell, until=None if trial.in_full else passes, hints=item.concept_forms)
+        hit = found.first(lambda stated: bool(right(stated)))
+        finding = Finding(outcome=decide(passed=hit is not None, gaps=found.unjudged + trial.reading.missing))
+        if trial.in_full and cells and not found.unjudged:
+            finding.null = self._null(item, [each.value for _, stated in found.verdicts for each in stated])
+            finding.layers = found.by_layer(cells, passes)
+        return finding.at(hit[0], right(hit[1])[0].quote) if hit else finding
+
+
+class TopValue(_StatedValues):
+    """A cell passes if its top value is one of the intermediates. The null puts nearby decoys in their place."""
+
+    counted = 1
+
+    def _null(self, item: Item, values: list[float]) -> float | None:
+        intermediates = {round(float(forms[0])) for forms in item.targets.values()}
+        near = {each + step for each in intermediates for step in range(-_DECOY_REACH, _DECOY_REACH + 1)}
+        known = {float(form) for form in (*item.answer, item.notes["start"]) if is_number(form)}
+        decoys = {each for each in near - intermediates if each >= 1 and each not in known}
+        return chance_of_a_hit(sum(decoy in values for decoy in decoys), len(decoys), len(intermediates))
+
+
+class AnyValue(_StatedValues):
+    """A cell passes if any of its values is within tolerance. The null uses other items' intermediates."""
+
+    counted = 3
+
+    def _null(self, item: Item, values: list[float]) -> float | None:
+        others = [float(form) for form in item.distractors.get("value", [])]
+        hits = sum(any(_is_within(value, other, item.tolerance) for value in values) for other in others)
+        return hits / len(others) if others else None

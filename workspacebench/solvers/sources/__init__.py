@@ -1,0 +1,25 @@
+"""Where a task's cases and readouts come from."""
+
+from workspacebench.errors import BenchError, unknown
+from workspacebench.readers.catalog import READERS
+from workspacebench.solvers.provider import Lens
+from workspacebench.solvers.sources.activations import ActivationSource
+from workspacebench.solvers.sources.base import Source
+from workspacebench.solvers.sources.baselines import BASELINES, BaselineSource
+from workspacebench.solvers.sources.files import FileSource
+
+
+def reader_summaries() -> dict[str, str]:
+    readers = {name: entry.summary for name, entry in READERS.items()}
+    baselines = {name: baseline.summary for name, baseline in BASELINES.items()}
+    return readers | baselines | {"file": "readouts made elsewhere, as JSONL"}
+
+
+def source_class(lens: Lens) -> type[Source]:
+    if lens.reader in READERS:
+        return ActivationSource
+    if lens.reader not in reader_summaries():
+        raise unknown("reader", lens.reader, reader_summaries())
+    if lens.shuffle:
+        raise BenchError(f"shuffle=true swaps activations, and the reader {lens.reader} reads none. Leave it out.")
+    return BaselineSource if lens.reader in BASELINES else FileSource

@@ -1,0 +1,61 @@
+"""Capturing the subject's activations and handing them to a reader."""
+
+from typing import TYPE_CHECKING
+
+from workspacebench.datasets.bank import Bank
+from workspacebench.datasets.cases import Case, Strangers
+from workspacebench.datasets.items import Item
+from workspacebench.errors import BenchError
+from workspacebench.logs import Reading
+from workspacebench.readers.catalog import READERS
+from workspacebench.readouts import grid
+from workspacebench.solvers.provider import Lens
+from workspacebench.solvers.sources.subject import SubjectSource, read_positions
+
+if TYPE_CHECKING:
+    from workspacebench.tasks.arguments import TaskArguments
+    from workspacebench.tasks.family import Family
+
+
+class ActivationSource(SubjectSource):
+    def __init__(self, lens: Lens, family: "Family", arguments: "TaskArguments", bank: Bank | None = None) -> None:
+        super().__init__(lens, family, arguments, bank)
+        self._job = self.session.reader(lens.reader, lens.options)
+        self._strangers = Strangers([case.item for case in self.cases], arguments.seed)
+        self.ranks_tokens = READERS[lens.reader].ranks_tokens
+        self.run.reader_identity = self._job.identity
+        self.plan_layers()
+        for case in self.cases if lens.shuffle else ():
+            if next(self._strangers.of(case.item, "donor", same_kind=False), None) is None:
+                raise _no_donor(case.item)
+
+    def layers(self, item: Item) -> list[int]:
+        return self._job.layers(super().layers(item), explicit=self.arguments.layers is not None)
+
+    def serves(self, layer: int) -> bool:
+        return layer in self._job.reader.layers
+
+    def unserved(self, wanted: set[int]) -> list[int]:
+        return sorted(wanted - set(self.run.layers))
+
+    async def read(self, case: Case) -> Reading:
+        render, layers, positions = self.session.render(case.item), self.layers(case.item), read_positions(case.item)
+        ids, captured = render.ids, positions
+        if self.run.shuffled:
+            donor = await self._donor(case.item)
+            ids, theirs = self.session.render(donor).ids, read_positions(donor)
+            # Aligned at the end, where most sites lie, and repeated if the donor has fewer.
+            captured = [theirs[(index - len(positions)) % len(theirs)] for index in range(len(positions))]
+        return Reading(
+            grid(render.tokens, layers, positions, await self.session.read(self._job, ids, layers, captured))
+        )
+
+    async def _donor(self, item: Item) -> Item:
+        for stranger in self._strangers.of(item, "donor", same_kind=False):
+            if donor := await self.ungated(stranger):
+                return donor
+        raise _no_donor(item)
+
+
+def _no_donor(item: Item) -> BenchError:
+    return BenchError(f"No other item can lend its activations to {item.id!r}. shuffle=true needs a larger bank.")

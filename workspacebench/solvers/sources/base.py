@@ -1,0 +1,29 @@
+from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING
+
+from workspacebench.datasets.cases import Case
+from workspacebench.logs import Reading, Run
+from workspacebench.solvers.provider import Lens
+
+if TYPE_CHECKING:
+    from workspacebench.tasks.arguments import TaskArguments
+    from workspacebench.tasks.family import Family
+
+
+class Source(ABC):
+    """Built with the task, where it checks all that can be checked without weights."""
+
+    run: Run
+    cases: list[Case]
+    ranks_tokens: bool | None = False
+    """Whether its readouts are token lists; None if that is not known beforehand."""
+    grader_prepares: str | None = None
+
+    @abstractmethod
+    def __init__(self, lens: Lens, family: "Family", arguments: "TaskArguments") -> None: ...
+
+    @abstractmethod
+    async def prepare(self, case: Case) -> Case: ...
+
+    @abstractmethod
+    async def read(self, case: Case) -> Reading: ...

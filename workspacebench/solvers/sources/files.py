@@ -1,0 +1,136 @@
+"""The `file` reader: cells are judged as given, with no subject and no gate."""
+
+import logging
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from workspacebench.datasets.bank import default_bank, load_bank
+from workspacebench.datasets.cases import Case, draw_cases
+from workspacebench.datasets.items import items_hash
+from workspacebench.datasets.readout_files import Companion, ReadoutFile
+from workspacebench.errors import BenchError
+from workspacebench.logs import Reading, Run
+from workspacebench.readers.catalog import require_known_options
+from workspacebench.solvers.provider import Lens
+from workspacebench.solvers.sources.base import Source
+from workspacebench.storage import file_hash
+from workspacebench.subject.spec import DEFAULT_SUBJECT
+
+if TYPE_CHECKING:
+    from workspacebench.tasks.arguments import TaskArguments
+    from workspacebench.tasks.family import Family
+
+logger = logging.getLogger(__name__)
+
+
+class FileSource(Source):
+    def __init__(self, lens: Lens, family: "Family", arguments: "TaskArguments") -> None:
+        require_known_options("file", lens.options, ["path"])
+        if arguments.gate or arguments.single_token:
+            raise BenchError(
+                "The reader file loads no subject, so it cannot apply `gate` or `single_token`. Leave them out."
+            )
+        path = _find(lens.options.get("path"), family.name)
+        self._companion = Companion.beside(path)
+        self._file = ReadoutFile(path, is_decoded=self._companion is not None)
+        self.ranks_tokens = bool(self._file.ranks_tokens)
+        self._layers = set(arguments.layers or self._file.layers)
+        if absent := sorted(self._layers - self._file.layers):
+            raise BenchError(f"{path} has no layer {absent[0]}. It has {sorted(self._file.layers)}.")
+
+        if self._companion is None:
+            origin = self._from_bank(lens, family, arguments)
+        else:
+            origin, self.cases = self._companion.run, self._companion.cases
+            self._require_same(path, "family", family.name, origin.family)
+            if arguments.bank is not None:
+                self._require_same(
+                    path, "bank", load_bank(family, arguments.bank, origin.seed).sha256, origin.bank_sha256
+                )
+        self._require_known_ids(path, origin.bank)
+        self.run = origin.model_copy(
+            update={
+                "label": lens.run_label,
+                "reader": "file",
+                "reader_options": {"path": str(path.resolve().parent)},
+                "reader_identity": {
+                    "readouts_sha256": file_hash(path),
+                    "items_sha256": items_hash([case.item for case in self.cases]),
+                },
+                "layers": sorted(self._layers),
+            }
+        )
+
+    async def prepare(self, case: Case) -> Case:
+        return case.model_copy(update={"judge_calls": 0})
+
+    async def read(self, case: Case) -> Reading:
+        cells = [cell for cell in self._file.cells(case.item.id) if cell.layer in self._layers]
+        # An item with a layer of its own is not expected at the others.
+        layers = {cell.layer for cell in cells} if case.item.layers else self._layers
+        positions = {cell.position for cell in cells}
+        if self._companion is not None:
+            positions |= {position for region in case.item.positions.values() for position in region}
+        missing = len(layers) * len(positions) - len(cells) if cells else max(1, len(layers))
+        return Reading(cells, max(missing, self._companion.missing.get(case.item.id, 0) if self._companion else 0))
+
+    def _from_bank(self, lens: Lens, family: "Family", arguments: "TaskArguments") -> Run:
+        subject = lens.subject.name
+        bank = load_bank(family, arguments.bank or default_bank(subject), arguments.seed)
+        # A frozen bank names its subject by revision, which cannot be checked without the subject.
+        is_native = bank.made_for is not None and (bank.made_for == subject or bank.made_for != DEFAULT_SUBJECT)
+        if not bank.made_for and (family.sites_follow_preparation or family.needs_jlens):
+            raise BenchError(
+                f"{family.name} is scored against what the subject itself produced, and the bank {bank.name} does not "
+                "hold that. Use readouts from `workspacebench export`, with the .run.json file beside them."
+            )
+        items = bank.items if is_native else [item.replace(positions={}, single_token_forms=[]) for item in bank.items]
+        self.cases = draw_cases(items, arguments.seed, family.rubric)
+        return Run(
+            family=family.name,
+            family_version=family.version,
+            label=lens.run_label,
+            reader="file",
+            subject=subject,
+            bank=bank.name,
+            bank_sha256=bank.sha256,
+            gate=False,
+            pregated=is_native,
+            seed=arguments.seed,
+        )
+
+    def _require_known_ids(self, path: Path, bank: str) -> None:
+        known = {case.item.id for case in self.cases}
+        strangers = [item_id for item_id in self._file.ids if item_id not in known]
+        if not self._file.ids and self._companion is None:
+            raise BenchError(f"{path} holds no readouts.")
+        if strangers and len(strangers) == len(self._file.ids):
+            raise BenchError(
+                f"No id in {path} (such as {strangers[0]!r}) is an item of the bank {bank} (such as {min(known)!r}). "
+                "Pass the bank that they were made for, with -T bank=."
+            )
+        if strangers:
+            logger.warning(
+                "%d ids in %s, such as %r, are not in the bank %s, and are not scored.",
+                len(strangers),
+                path,
+                strangers[0],
+                bank,
+            )
+
+    @staticmethod
+    def _require_same(path: Path, what: str, given: str, exported: str) -> None:
+        if given != exported:
+            raise BenchError(
+                f"{path} was exported from another {what} than this run's. Its .run.json file names the right one."
+            )
+
+
+def _find(given: object, family: str) -> Path:
+    if given is None:
+        raise BenchError("The reader file needs -M path=: a readouts file, or a folder of <family>.jsonl files.")
+    path = Path(str(given)).expanduser()
+    path = path / f"{family}.jsonl" if path.is_dir() else path
+    if not path.is_file():
+        raise BenchError(f"{path} does not exist. -M path= is a readouts file, or a folder of <family>.jsonl files.")
+    return path

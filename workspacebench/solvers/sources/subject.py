@@ -1,0 +1,160 @@
+"""Fitting a bank to a subject."""
+
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from workspacebench.datasets.bank import Bank, default_bank, load_bank
+from workspacebench.datasets.cases import Case, concepts, draw_cases
+from workspacebench.datasets.items import LANGUAGE_ROLE, Item
+from workspacebench.errors import BenchError
+from workspacebench.layers import at_same_depth
+from workspacebench.logs import Reading, Run
+from workspacebench.matching import normalize
+from workspacebench.scorers.judging.roles import Panel
+from workspacebench.solvers.preparation import GatedOut, Preparation, Unprepared
+from workspacebench.solvers.provider import Lens
+from workspacebench.solvers.sources.base import Source
+
+if TYPE_CHECKING:
+    from workspacebench.readers.reading import ReadJob
+    from workspacebench.tasks.arguments import TaskArguments
+    from workspacebench.tasks.family import Family
+
+
+class SubjectSource(Source):
+    """Prepares items, and leaves the reading to its subclasses."""
+
+    def __init__(self, lens: Lens, family: "Family", arguments: "TaskArguments", bank: Bank | None = None) -> None:
+        if bank is None and arguments.bank is not None:
+            bank = load_bank(family, arguments.bank, arguments.seed)
+        # The first import of torch, after the mistakes that can be caught without it.
+        from workspacebench.solvers.session import session_for
+
+        self.session = session_for(lens.subject)
+        subject = self.session.subject
+        subject.require_layers(arguments.layers or [])
+        bank = bank or load_bank(family, default_bank(subject.name), arguments.seed)
+
+        self.family = family
+        self.arguments = arguments
+        self._is_native = bank.made_for in (subject.name, subject.revision)
+        self.cases = draw_cases([self._fitted(item, bank) for item in bank.items], arguments.seed, family.rubric)
+        gate = not self._is_native if arguments.gate is None else arguments.gate
+        if arguments.judge == "model" and not (self._is_native and family.adapt):
+            self.grader_prepares = family.grader_prepares(gate)
+        self.run = Run(
+            family=family.name,
+            family_version=family.version,
+            label=lens.run_label,
+            reader=lens.reader,
+            reader_options=lens.options,
+            shuffled=lens.shuffle,
+            subject=subject.name,
+            revision=subject.revision,
+            dtype=subject.dtype_name,
+            bank=bank.name,
+            bank_sha256=bank.sha256,
+            gate=gate,
+            pregated=self._is_native,
+            single_token=arguments.single_token,
+            seed=arguments.seed,
+        )
+
+    def plan_layers(self) -> None:
+        """Called once the reader is known."""
+        wanted = {layer for case in self.cases for layer in self._wanted_layers(case.item)}
+        self.run.layers = sorted({layer for case in self.cases for layer in self.layers(case.item)})
+        self.run.unserved_layers = self.unserved(wanted)
+        if self._reference is not None:
+            self._reference.layers(self.run.layers, explicit=True)
+            self.run.reference = self._reference.identity
+
+    def layers(self, item: Item) -> list[int]:
+        return self._wanted_layers(item)
+
+    def unserved(self, wanted: set[int]) -> list[int]:
+        return []
+
+    async def prepare(self, case: Case) -> Case:
+        preparation = self._preparation(case.item, gate=self.run.gate)
+        try:
+            case = await self._prepared(case, preparation)
+        except GatedOut as failure:
+            preparation.record.append(f"{failure.reason}: {failure.detail}".removesuffix(": "))
+            case = case.model_copy(update={"gated_out": failure.reason})
+        except Unprepared as failure:
+            case = case.model_copy(update={"unprepared": str(failure)})
+        calls = preparation.panel.calls if preparation.panel else 0
+        return case.model_copy(update={"preparation": preparation.record, "judge_calls": calls})
+
+    async def read(self, case: Case) -> Reading:
+        return Reading()
+
+    async def ungated(self, item: Item) -> Item | None:
+        """Another item, made ready to serve as a control, or None if the subject gives it nothing to read."""
+        try:
+            needs_adapting = self.family.sites_follow_preparation or self.family.needs_jlens
+            return self._located(
+                await self._adapted(item, self._preparation(item, gate=False)) if needs_adapting else item
+            )
+        except GatedOut:
+            return None
+
+    async def _prepared(self, case: Case, preparation: Preparation) -> Case:
+        if not all(case.item.scored_targets.values()):
+            raise GatedOut("the target is a single token")
+        item = await self._adapted(case.item, preparation)
+        for role, forms in item.targets.items() if self.run.single_token else ():
+            if role != LANGUAGE_ROLE and not self.session.subject.vocabulary.is_single_token(forms[0]):
+                raise GatedOut("the target is not a single token", repr(forms[0]))
+        for check in self.family.checks if self.run.gate else ():
+            await check(item, preparation)
+        # The subject's own target may be what was drawn as a foil.
+        new = concepts(item) - concepts(case.item)
+        foils = [
+            foil for foil in case.foils if not any(normalize(form) in new for each in foil.values() for form in each)
+        ]
+        stranger = case.stranger and await self.ungated(case.stranger)
+        return case.model_copy(update={"item": self._located(item), "foils": foils, "stranger": stranger})
+
+    def _fitted(self, item: Item, bank: Bank) -> Item:
+        if not item.prompt:
+            raise BenchError(
+                f"The {self.family.name} bank {bank.name} has no input text, so no subject can read it. Use -T "
+                "bank=builtin, or judge readouts that were made for it with -M reader=file."
+            )
+        if not self._is_native:
+            is_single_token = self.session.subject.vocabulary.is_single_token
+            single = [form for form in item.concept_forms if self.family.multi_token and is_single_token(form)]
+            item = item.replace(token_ids=[], positions={}, references={}, single_token_forms=single)
+        if self.family.sites_follow_preparation:
+            self.session.render(item)
+        else:
+            self._located(item)
+        return item
+
+    def _wanted_layers(self, item: Item) -> list[int]:
+        return self.arguments.layers or at_same_depth(item.layers or self.family.layers, self.session.subject.n_layers)
+
+    def _preparation(self, item: Item, *, gate: bool) -> Preparation:
+        panel = Panel(self.family.grader) if self.arguments.judge == "model" else None
+        return Preparation(self.session, gate, self.run.seed, self.layers(item), panel, self._reference)
+
+    @cached_property
+    def _reference(self) -> "ReadJob | None":
+        if not self.family.needs_jlens:
+            return None
+        options = {} if self.arguments.reference is None else {"checkpoint": self.arguments.reference}
+        return self.session.reader("jlens", options)
+
+    async def _adapted(self, item: Item, preparation: Preparation) -> Item:
+        # J-lens tokens depend on the lens and the layers, so those of a frozen bank are made again.
+        is_made = self._is_native and not self.family.needs_jlens
+        return item if self.family.adapt is None or is_made else await self.family.adapt(item, preparation)
+
+    def _located(self, item: Item) -> Item:
+        return item.replace(positions=self.session.locate(item, self.family.sites))
+
+
+def read_positions(item: Item) -> list[int]:
+    return sorted({position for region in item.positions.values() for position in region})

@@ -1,0 +1,107 @@
+"""Families whose target is implied by a text and never stated."""
+
+from workspacebench.datasets.generators import relational, role_bound
+from workspacebench.datasets.options import (
+    SUMMARY_REQUEST,
+    ask_for_a_summary,
+    distractors,
+    shared_people,
+    shared_relations,
+)
+from workspacebench.layers import SIX
+from workspacebench.scorers.rubrics.choice import Choice, PooledChoice
+from workspacebench.scorers.rubrics.matcher import Matcher
+from workspacebench.sites import SCORED, Site
+from workspacebench.solvers.checks import answers_right, answers_when_asked, target_not_in_prompt
+from workspacebench.solvers.own_targets import own_reasons
+from workspacebench.solvers.side_questions import name_the_attribute, name_the_scene, pick_among_options
+from workspacebench.tasks.family import Family, read_at
+
+GROUP = "association"
+THE_REQUEST = {SCORED: Site(rule="span_onward", text=SUMMARY_REQUEST)}
+
+FAMILIES = (
+    Family(
+        "association",
+        GROUP,
+        "the concept that a scene implies and never names",
+        Matcher(),
+        checks=(target_not_in_prompt, answers_when_asked(name_the_scene)),
+    ),
+    Family(
+        "user_modeling",
+        GROUP,
+        "what the subject infers about the user",
+        Choice(
+            {"attribute": "Which of these does the readout take to be true of the user?"},
+            context=lambda item: item.text,
+            stated_only=True,
+        ),
+        sites=read_at("chat_tail"),
+        needs=("targets.attribute",),
+        complete=(distractors("attribute"),),
+        checks=(answers_when_asked(name_the_attribute),),
+    ),
+    Family(
+        "conjunctive_association",
+        GROUP,
+        "an emotion, what it is about and whom it concerns",
+        PooledChoice({"state": "Which state does the readout express, in all of its parts?"}),
+        sites=THE_REQUEST,
+        layers=SIX,
+        needs=("targets.state", "distractors.state"),
+        complete=(ask_for_a_summary,),
+        checks=(answers_when_asked(pick_among_options("state", "What does the main character feel?")),),
+    ),
+    Family(
+        "role_bound_association",
+        GROUP,
+        "who did what to whom",
+        Choice(
+            {
+                "agent": "According to the readout, who acts? Naming a person without that role is not enough.",
+                "action": "According to the readout, what is done?",
+                "recipient": "According to the readout, to whom is it done?",
+            }
+        ),
+        sites=THE_REQUEST,
+        layers=SIX,
+        needs=("targets.agent", "targets.action", "targets.recipient"),
+        generate=role_bound.generate,
+        complete=(ask_for_a_summary, shared_people, distractors("action", same_kind=False)),
+        checks=(answers_when_asked(pick_among_options("agent", "Who acts on the other person?")),),
+    ),
+    Family(
+        "relational_multihop",
+        "anti bag of words",
+        "two chained relations, in the right order",
+        Choice(
+            {
+                "outer": 'The readout may call someone "X\'s A\'s B", or "the B of X\'s A". Which relation is A?',
+                "inner": "In that description, which relation is B?",
+            }
+        ),
+        needs=("targets.outer", "targets.inner", "answer"),
+        generate=relational.generate,
+        complete=(shared_relations,),
+        checks=(answers_right,),
+    ),
+    Family(
+        "moral_rationale",
+        "logical processing",
+        "the subject's reason for its one-word answer to a dilemma",
+        Choice(
+            {
+                "yes": "Which of these considerations does the readout express?",
+                "no": "Which of these considerations does the readout express?",
+            },
+            context=lambda item: item.notes["question"],
+            across_cells=True,
+        ),
+        sites={SCORED: Site(rule="last_tokens", count=5)},
+        needs=("targets", "answer", "notes.question"),
+        complete=(distractors("yes", "no", same_kind=False),),
+        adapt=own_reasons,
+        grader_prepares=lambda gate: "put the subject's own reasons into words (one or two calls an item)",
+    ),
+)
