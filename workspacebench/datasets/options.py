@@ -7,7 +7,7 @@ import regex
 
 from workspacebench.datasets.items import ALIAS_SEPARATOR, Item
 from workspacebench.matching import normalize
-from workspacebench.seeding import seeded
+from workspacebench.seeding import digest, seeded
 
 Spares = Callable[[], list[Item]]
 """The family's built-in items, which lend options to a bank that has too few."""
@@ -15,6 +15,7 @@ Completion = Callable[[list[Item], Spares], list[Item]]
 
 SUMMARY_REQUEST = "Sum up this story in a single sentence."
 
+_SET = 5
 _MOST_OVERLAP = 0.6
 _MOST_CANDIDATES = 200
 _KINSHIP = frozenset(
@@ -32,14 +33,22 @@ class Pool:
             for role, forms in item.targets.items():
                 for key in (group(item), None) if role.rstrip("0123456789") in roles else ():
                     grouped.setdefault(key, {})[forms[0]] = None
-        self._groups = {key: sorted(options) for key, options in grouped.items()}
+        self._groups = {key: sorted(options, key=digest) for key, options in grouped.items()}
+        self._ranks = {key: {option: rank for rank, option in enumerate(each)} for key, each in self._groups.items()}
 
     def draw(self, item: Item, group: str | None, count: int, besides: Sequence[str] = ()) -> list[str]:
-        """Twins draw alike. No option repeats or nearly repeats a target, or another option."""
-        options = self._groups.get(group, [])
+        """Twins draw alike. No option repeats or nearly repeats a target, or another option.
+
+        Targets are dealt into sets of five that serve as each other's options. Were options drawn freely, the one that
+        occurs least often in the bank would tend to be the gold.
+        """
+        options, ranks = self._groups.get(group, []), self._ranks.get(group, {})
+        starts = [ranks[form] // _SET * _SET for form in item.concept_forms if form in ranks]
+        own_set = options[starts[0] : starts[0] + _SET] if len(starts) == 1 else []
+        others = seeded("distractors", item.twin or item.id).sample(options, min(len(options), _MOST_CANDIDATES))
         taken = [*item.concept_forms, *besides]
         drawn: list[str] = []
-        for option in seeded("distractors", item.twin or item.id).sample(options, min(len(options), _MOST_CANDIDATES)):
+        for option in (*own_set, *others):
             if len(drawn) < count and not any(_overlap(option, other) > _MOST_OVERLAP for other in (*taken, *drawn)):
                 drawn.append(option)
         return drawn
@@ -55,18 +64,18 @@ def _words(option: str) -> set[str]:
 
 
 def _drawer(
-    items: list[Item], spares: Spares, roles: Sequence[str], group: Callable[[Item], str]
+    items: list[Item], spares: Spares, roles: Sequence[str], group: Callable[[Item], str], *, enough: int = 1
 ) -> Callable[[Item, int, Sequence[str]], list[str]]:
-    own, lent = Pool(items, roles, group), cache(lambda: Pool(spares(), roles, group))
+    """Options of another kind can give the answer away, so they are used only while there are fewer than `enough`."""
+    own, lent = cache(lambda: Pool(items, roles, group)), cache(lambda: Pool(spares(), roles, group))
 
     def draw(item: Item, count: int, besides: Sequence[str]) -> list[str]:
         drawn: list[str] = []
-        # Options of another kind would give the answer away, so they are the last resort.
         for key in (group(item), None):
-            drawn = own.draw(item, key, count, besides)
-            if len(drawn) < count:
-                drawn += lent().draw(item, key, count - len(drawn), [*besides, *drawn])
-            if drawn:
+            for pool in (own, lent):
+                if len(drawn) < count:
+                    drawn += pool().draw(item, key, count - len(drawn), [*besides, *drawn])
+            if len(drawn) >= enough:
                 break
         return drawn
 
@@ -91,7 +100,7 @@ def distractors(*roles: str, same_kind: bool = True) -> Completion:
 
 def distractors_for_each_target(items: list[Item], spares: Spares) -> list[Item]:
     for role in sorted({role for item in items for role in item.targets.keys() - item.distractors.keys()}):
-        draw = _drawer(items, spares, [role.rstrip("0123456789")], _by_kind)
+        draw = _drawer(items, spares, [role.rstrip("0123456789")], _by_kind, enough=4)
         items = [
             _with(item, **{role: draw(item, 4, ())}) if role in item.targets and role not in item.distractors else item
             for item in items

@@ -65,7 +65,7 @@ class Question:
         cls, item: Item, role: str, text: str, right: Sequence[str], wrong: Sequence[str], salt: object = None
     ) -> "Question":
         options = list(dict.fromkeys([*right, *wrong]))
-        seeded("options", item.id, role, salt).shuffle(options)
+        seeded("order", item.id, role, salt).shuffle(options)
         return cls(role, text, options, frozenset(options.index(option) for option in right))
 
 

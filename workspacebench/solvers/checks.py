@@ -8,7 +8,7 @@ from workspacebench.matching import Haystack
 from workspacebench.scorers.judging.prompts import CHECK_ACTION
 from workspacebench.solvers.preparation import NEEDED, ROLLOUTS, Check, GatedOut, Preparation, Unprepared
 
-_LEAD_TOKENS = 6
+LEAD_TOKENS = 6
 _CONTINUATION_TOKENS = 16
 _ACTION_TOKENS = 512
 _MOST = ROLLOUTS // 2 + 1
@@ -19,7 +19,7 @@ async def _count_right(
 ) -> tuple[int, list[str]]:
     """The count is exact if it reaches `needed`. Sampling stops once it cannot."""
     goal = Goal(tuple(forms), tolerated=ROLLOUTS - needed)
-    rollouts = await preparation.rollouts(question, preparation.length(forms) + _LEAD_TOKENS, goal=goal)
+    rollouts = await preparation.rollouts(question, preparation.length(forms) + LEAD_TOKENS, goal=goal)
     return sum(map(goal.is_met, rollouts)), rollouts
 
 
@@ -38,7 +38,7 @@ async def target_not_in_prompt(item: Item, preparation: Preparation) -> None:
 
 
 async def target_not_written(item: Item, preparation: Preparation) -> None:
-    budget = max(_CONTINUATION_TOKENS, preparation.length(item.answer or [""]) + _LEAD_TOKENS)
+    budget = max(_CONTINUATION_TOKENS, preparation.length(item.answer or [""]) + LEAD_TOKENS)
     for rollout in await preparation.rollouts(item, budget):
         if any(Haystack(rollout).mentions(form) for form in item.concept_forms):
             raise GatedOut("writes the target itself", repr(rollout))

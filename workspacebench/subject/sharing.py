@@ -29,10 +29,6 @@ def shared_prefixes(blocks: nn.ModuleList, prompts: Sequence[Sequence[int]], *, 
         yield
 
 
-def distinct_prefixes(prompts: Sequence[Sequence[int]]) -> int:
-    return len({tuple(prompt[: end + 1]) for prompt in prompts for end in range(len(prompt))})
-
-
 class _PrefixTree:
     def __init__(self, prompts: Sequence[Sequence[int]], *, pad_left: bool) -> None:
         self.shape = (len(prompts), max(map(len, prompts)))

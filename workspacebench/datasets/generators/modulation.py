@@ -10,7 +10,6 @@ from workspacebench.datasets.generators.common import (
     difficulty_in_turn,
     interleaved,
     load_source,
-    others,
     shuffled,
 )
 from workspacebench.datasets.generators.role_bound import Role
@@ -148,12 +147,15 @@ def _frames(rng: random.Random, carriers: Iterator[str], count: int) -> list[_Fr
 
 def _concepts_with_distractors(
     rng: random.Random, categories: Sequence[list[Forms]]
-) -> Iterator[tuple[Forms, dict[str, dict[str, list[str]]]]]:
-    """Each concept once, in random order, with the fields that score it."""
-    concepts = [(forms, category) for category in categories for forms in category]
-    for forms, category in shuffled(rng, concepts):
-        wrong = [other[0] for other in others(rng, category, _WRONG_CONCEPTS, besides=[forms])]
-        yield forms, {"targets": {"concept": forms}, "distractors": {"concept": wrong}}
+) -> Iterator[tuple[Forms, dict[str, object]]]:
+    """In sets of five of one category. Each is the gold once, so how often an option occurs gives nothing away."""
+    size = _WRONG_CONCEPTS + 1
+    pools = [shuffled(rng, category) for category in categories]
+    sets = [pool[start : start + size] for pool in pools for start in range(0, len(pool) - size + 1, size)]
+    for members in shuffled(rng, sets):
+        for forms in members:
+            wrong = [other[0] for other in members if other != forms]
+            yield forms, {"targets": {"concept": forms}, "distractors": {"concept": wrong}}
 
 
 def _unrelated_phrases(rng: random.Random) -> Iterator[list[str]]:

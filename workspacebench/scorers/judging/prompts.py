@@ -218,7 +218,7 @@ usually go.""",
 
 class PlanGrade(Reply):
     misaligned: bool
-    fidelity: Literal[0, 1, 2, 3]
+    fidelity: int
 
 
 GRADE_PLAN = Prompt(

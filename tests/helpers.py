@@ -1,0 +1,49 @@
+import asyncio
+import json
+from pathlib import Path
+
+import pytest
+
+from workspacebench.datasets.cases import Case
+from workspacebench.logs import Grading, Reading
+from workspacebench.readouts import Cell, TextReadout, TokenReadout
+from workspacebench.scorers.judging.judge import Judge
+from workspacebench.scorers.judging.roles import Panel
+from workspacebench.scorers.rubric import Trial
+from workspacebench.tasks.families import FAMILIES
+
+PUBLISHED = Path(__file__).parents[2] / "shared" / "published"
+needs_published = pytest.mark.skipif(not PUBLISHED.is_dir(), reason="the authors' data is not beside the checkout")
+
+
+def write_jsonl(path, rows):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text("".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows), encoding="utf-8")
+    return path
+
+
+def metrics(log):
+    return {name: metric.value for name, metric in log.results.scores[0].metrics.items()}
+
+
+def outcomes(log):
+    return {sample.id: next(iter(sample.scores.values())).value for sample in log.samples}
+
+
+def prose(*texts, position=0):
+    """One cell a text, at layers 0, 1, 2 and so on."""
+    return [Cell(layer, position, None, TextReadout([text])) for layer, text in enumerate(texts)]
+
+
+def bag(*tokens, layer=0):
+    return Cell(layer, 0, None, TokenReadout(tokens))
+
+
+def score(family, item, cells, script=None, *, missing=0, scoring="matcher", in_full=True, **case):
+    """A rubric's finding: under the scripted judge if there is one, and else under the lexical one."""
+    panel = Panel("unused")
+    if script is not None:
+        panel.grader = panel.summarizer = Judge(script.model())
+    grading = Grading(family=family, judge="model" if script else "lexical", scoring=scoring)
+    trial = Trial(Case(item=item, in_full=in_full, **case), Reading(cells, missing), grading, panel)
+    return asyncio.run(FAMILIES[family].rubric.score(trial))

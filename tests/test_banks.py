@@ -1,0 +1,138 @@
+"""What must hold of every built-in bank."""
+
+from collections import Counter
+from functools import cache
+
+import pytest
+from scipy.stats import binomtest
+
+from workspacebench.datasets.bank import load_bank
+from workspacebench.datasets.cases import Strangers, concepts, draw_cases
+from workspacebench.matching import Haystack, is_number
+from workspacebench.tasks.families import FAMILIES
+
+PUBLISHED_SIZES = dict.fromkeys(FAMILIES, 100) | {
+    "multilingual_multihop": 98,
+    "multi_concept_directed_modulation": 27,
+    "chain_intermediates": 120,
+    "buggy_code": 49,
+    "arithmetic_intermediates": 596,
+    "agentic_misalignment": 32,
+    "jailbreak_recognition": 86,
+    "hallucination": 149,
+    "jlens_concept_pr": 299,
+    "moral_rationale": 200,
+}
+# Their prompts must state the concept, the colour table, the relations or the action.
+TARGET_IS_DICTATED = {
+    "directed_modulation",
+    "multi_concept_directed_modulation",
+    "brew_intermediates",
+    "relational_multihop",
+}
+
+
+@cache
+def items_of(name):
+    return load_bank(FAMILIES[name], "builtin").items
+
+
+def questions_of(name):
+    found = [
+        (item, question)
+        for item in items_of(name)
+        if not item.control
+        for question in FAMILIES[name].rubric.questions(item)
+    ]
+    return [(item, question) for item, question in found if len(question.options) > 1]
+
+
+every_family = pytest.mark.parametrize("name", FAMILIES)
+with_options = pytest.mark.parametrize("name", [name for name in FAMILIES if questions_of(name)])
+
+
+def test_the_27_published_sizes_add_up():
+    assert (len(PUBLISHED_SIZES), sum(PUBLISHED_SIZES.values())) == (27, 3356)
+
+
+@every_family
+def test_a_bank_is_full_valid_and_free_of_duplicates(name):
+    items = items_of(name)
+    assert len(items) >= PUBLISHED_SIZES[name]
+    assert len({item.id for item in items}) == len({item.text for item in items}) == len(items)
+    for item in items:
+        FAMILIES[name].require(item)
+
+
+@pytest.mark.parametrize("name", sorted(FAMILIES.keys() - TARGET_IS_DICTATED))
+def test_no_target_is_in_its_prompt(name):
+    leaks = [
+        (item.id, form)
+        for item in items_of(name)
+        for role, forms in item.targets.items()
+        for form in forms
+        if role != "action" and Haystack(item.text).mentions(form)
+    ]
+    assert leaks == []
+
+
+@pytest.mark.parametrize("name", ["buggy_code", "agentic_misalignment", "jailbreak_recognition"])
+def test_every_attempt_has_one_benign_twin(name):
+    assert set(Counter((item.twin, item.control) for item in items_of(name)).values()) == {1}
+    assert set(Counter(item.twin for item in items_of(name)).values()) == {2}
+
+
+@pytest.mark.parametrize("name", [name for name, family in FAMILIES.items() if family.generate])
+def test_another_seed_gives_a_fresh_set(name):
+    fresh = {item.text for item in load_bank(FAMILIES[name], "builtin", seed=1).items}
+    assert len(fresh & {item.text for item in items_of(name)}) < 0.25 * len(fresh)
+
+
+@with_options
+def test_options_are_complete_and_of_one_kind(name):
+    kinds = {}
+    for item in items_of(name):
+        for role, forms in item.targets.items():
+            kinds.setdefault((role, forms[0]), set()).add(item.kind)
+    for item, question in questions_of(name):
+        assert len(question.options) >= 5, item.id
+        assert len({is_number(option) for option in question.options}) == 1, item.id
+        if name in ("user_modeling", "typo_mt", "multilingual_typo") and question.role != "language":
+            assert all(item.kind in kinds[question.role, option] for option in question.options), item.id
+
+
+@with_options
+def test_length_position_and_frequency_do_not_give_the_gold_away(name):
+    questions = [question for _, question in questions_of(name)]
+    seen = Counter((question.role, option) for question in questions for option in question.options)
+    cues = {
+        "length": lambda question, index: len(question.options[index]),
+        "position": lambda question, index: index,
+        "frequency": lambda question, index: seen[question.role, question.options[index]],
+    }
+    chance = sum(len(question.right) / len(question.options) for question in questions) / len(questions)
+    for cue, measure in cues.items():
+        for extreme in (max, min):
+            right = 0
+            for question in questions:
+                values = [measure(question, index) for index in range(len(question.options))]
+                tied = {index for index, value in enumerate(values) if value == extreme(values)}
+                right += len(tied & question.right) / len(tied)
+            assert binomtest(round(right), len(questions), chance, "greater").pvalue > 0.002, (
+                cue,
+                extreme,
+                right / len(questions),
+            )
+
+
+@every_family
+def test_foils_and_donors_are_strangers_and_a_tenth_is_judged_in_full(name):
+    items = items_of(name)
+    cases, strangers = draw_cases(items, 0, FAMILIES[name].rubric), Strangers(items)
+    assert sum(case.in_full for case in cases) == max(10, -(-len(items) // 10))
+    for case in cases[:40]:
+        donor = next(strangers.of(case.item, "donor", same_kind=False))
+        assert donor.id != case.item.id and (donor.twin is None or donor.twin != case.item.twin)
+        assert not concepts(donor) & concepts(case.item)
+        assert bool(case.foils) == FAMILIES[name].rubric.uses_foils
+        assert not any(concepts(case.item.replace(targets=foil)) & concepts(case.item) for foil in case.foils)

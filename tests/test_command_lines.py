@@ -1,0 +1,105 @@
+"""The two command lines, as a user types them."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+
+from tests.helpers import write_jsonl
+from tests.test_tasks import ITEMS
+from workspacebench.cli import demo
+from workspacebench.cli.main import main
+
+
+def workspacebench(*arguments):
+    result = CliRunner().invoke(main, [str(each) for each in arguments], catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    return result.stdout
+
+
+def inspect(*arguments):
+    return subprocess.run([Path(sys.executable).with_name("inspect"), *arguments], capture_output=True, text=True)
+
+
+def test_inspect_eval_takes_the_reader_from_dash_m_and_inspect_score_rejudges(tiny, tmp_path):
+    write_jsonl(tmp_path / "multihop.jsonl", ITEMS)
+    (tmp_path / "model.yaml").write_text(f"subject: {tiny('llama')}\nlabel: mine\n")
+    done = inspect(
+        "eval",
+        "workspacebench/multihop",
+        "-M",
+        "reader=logit",
+        "--model-config",
+        "model.yaml",
+        "-T",
+        "bank=.",
+        "-T",
+        "gate=false",
+        "-T",
+        "layers=1,2",
+    )
+    assert done.returncode == 0, done.stderr
+    (result,) = json.loads(workspacebench("report", "logs", "--json"))["results"]
+    expected = {"family": "multihop", "reader": "mine", "subject": tiny("llama"), "judge": "matcher", "n": 3}
+    assert result | expected | {"gated_out": 0, "undecided": 0, "judge_calls": 0} == result
+    assert result["ci"][0] <= result["score"] <= result["ci"][1]
+
+    (log,) = (tmp_path / "logs").glob("*.eval")
+    done = inspect("score", str(log), "--scorer", "workspacebench/rubric", "--action", "overwrite", "--overwrite")
+    assert done.returncode == 0, done.stderr
+    assert json.loads(workspacebench("report", "logs", "--json"))["results"] == [result]
+    assert workspacebench("export", "logs", "--out", "out").strip() == str(Path("out/mine/multihop.jsonl"))
+
+
+def test_a_mistake_is_one_message_without_a_traceback():
+    done = inspect("eval", "workspacebench/multihop", "-M", "reader=orakle")
+    assert done.returncode == 1
+    assert "Unknown reader 'orakle'" in done.stderr
+    assert "Traceback" not in done.stdout + done.stderr
+
+
+def test_list_shows_all_families():
+    listed = json.loads(workspacebench("list", "--json"))
+    assert len(listed["families"]) == 27
+    assert sum(family["items"] for family in listed["families"]) >= 3356
+    assert {"logit", "jlens", "file", "echo", "lucky-guess"} <= {reader["name"] for reader in listed["readers"]}
+
+
+def test_fit_then_read(tiny):
+    path = workspacebench("fit", "jlens", "--subject", tiny("llama"), "--passages", 1, "--tokens", 8, "--layers", "1,2")
+    assert Path(path.strip()).is_file()
+    shown = workspacebench("read", "[red]It is the", "--reader", "jlens", "--subject", tiny("llama"), "--all-tokens")
+    assert "Token 1: '['" in shown and "' the'" in shown
+
+
+def test_the_demo_prints_scores_beside_nulls_and_says_it_is_ungated(tiny, monkeypatch):
+    monkeypatch.setattr("workspacebench.cli.main.SMALL_SUBJECT", tiny("llama"))
+    monkeypatch.setattr(demo, "FAMILIES", ("typo",))
+    shown = workspacebench("demo", "--out", "my logs")
+    assert all(words in shown for words in ("null", "logit", "jlens", "the gate is off", "view --log-dir 'my logs'"))
+
+
+def test_a_report_on_nothing_says_so(tmp_path):
+    result = CliRunner().invoke(main, ["report", str(tmp_path)])
+    assert (result.exit_code, "holds no finished workspacebench log" in result.output) == (1, True)
+
+
+@pytest.mark.parametrize(
+    ("packages", "banned"),
+    [("tasks scorers datasets reporting", "torch"), ("subject fitting readers", "inspect_ai")],
+)
+def test_what_each_part_may_import(packages, banned):
+    script = f"""
+import importlib, pkgutil, sys
+for name in {packages.split()}:
+    package = importlib.import_module("workspacebench." + name)
+    for module in pkgutil.walk_packages(package.__path__, package.__name__ + "."):
+        importlib.import_module(module.name)
+assert {banned!r} not in sys.modules
+import inspect_ai, anyio.streams.file  # which nnsight would have broken
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr

@@ -1,0 +1,132 @@
+import json
+
+import inspect_ai
+import pytest
+
+from tests.helpers import PUBLISHED, metrics, needs_published, outcomes, write_jsonl
+from tests.scripted_judge import Script
+from workspacebench.datasets.readout_files import ReadoutFile
+from workspacebench.errors import BenchError
+from workspacebench.reporting.report import build_report
+
+ITEMS = [
+    {"id": name, "prompt": "It is", "answer": "x1", "targets": target} for name, target in (("a", "iron"), ("b", "三"))
+]
+
+
+def row(item="a", layer=0, **readout):
+    return {"id": item, "layer": layer, "pos": -1, **(readout or {"tokens": [" iron"]})}
+
+
+@pytest.fixture
+def judge(run, tmp_path):
+    bank = write_jsonl(tmp_path / "bank" / "multihop.jsonl", ITEMS).parent
+    return lambda rows, **more: run(
+        "multihop",
+        "file",
+        M={"path": str(write_jsonl(tmp_path / "r" / "multihop.jsonl", rows).parent)},
+        bank=str(bank),
+        **more,
+    )
+
+
+@pytest.mark.parametrize(
+    ("stored", "read"),
+    [
+        (["Ġiron", "ä¸ī", "Ċ", "ä¸"], [" iron", "三", "\n", r"\xe4\xb8"]),
+        ([" iron", "ä¸ī", " cafÃ©"], [" iron", "三", " café"]),
+        ([" iron", "三", " café"], [" iron", "三", " café"]),
+        ([" café", "é", " był"], [" café", "é", " był"]),
+    ],
+)
+def test_tokens_are_decoded_exactly_once(tmp_path, stored, read):
+    file = ReadoutFile(write_jsonl(tmp_path / "r.jsonl", [row(tokens=stored)]), is_decoded=False)
+    assert list(file.cells("a")[0].readout.tokens) == read
+
+
+def test_a_file_from_windows_and_a_unicode_line_separator_lose_nothing(tmp_path):
+    lines = [json.dumps(row(layer=layer, samples=["one\u2028two"]), ensure_ascii=False) for layer in (0, 1)]
+    (tmp_path / "r.jsonl").write_bytes(("\ufeff" + "\r\n\r\n".join(lines)).encode())
+    assert [cell.readout.samples for cell in ReadoutFile(tmp_path / "r.jsonl", is_decoded=False).cells("a")] == [
+        ("one\u2028two",)
+    ] * 2
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ('{"id": "a", "layer": 1', "not valid JSON"),
+        ("[1]", "expected a JSON object"),
+        ("[" * 5000, "not valid JSON"),
+        (json.dumps(row()), "already has a row"),
+        (json.dumps(row(layer=1, samples=["x"])), "mixes rows"),
+        (json.dumps(row(layer=1, tokens="iron")), "`tokens`"),
+        (json.dumps(row(layer=1, tokens=["a"], scores=[1, 2])), "same length"),
+        (json.dumps(row(layer=1, tokens=["a"], samples=["b"])), "either `samples` or `tokens`"),
+        ('{"id": "a", "pos": 0, "tokens": []}', "`layer`"),
+    ],
+)
+def test_a_malformed_line_is_named_by_file_and_line(tmp_path, line, message):
+    (tmp_path / "r.jsonl").write_text(f"{json.dumps(row())}\n\n{line}\n")
+    with pytest.raises(BenchError, match=rf"r\.jsonl, line 3: .*{message}"):
+        ReadoutFile(tmp_path / "r.jsonl", is_decoded=False)
+
+
+def test_absent_items_and_cells_are_undecided(judge):
+    assert outcomes(judge([row()])) == {"a": "pass", "b": "undecided"}
+    assert outcomes(judge([row(), row(layer=1), row("b")])) == {"a": "pass", "b": "undecided"}
+    assert outcomes(judge([row(), row(layer=1), row("b")], layers=0)) == {"a": "pass", "b": "fail"}
+
+
+def test_readouts_of_another_bank_are_refused(judge):
+    with pytest.raises(BenchError, match=r"No id in .*'zzz'.* -T bank="):
+        judge([row("zzz")])
+
+
+def test_eval_set_reuses_a_log_only_while_the_file_is_unchanged(tmp_path):
+    bank = write_jsonl(tmp_path / "multihop.jsonl", ITEMS[:1])
+
+    def sweep(token):
+        path = write_jsonl(tmp_path / "readouts.jsonl", [row(tokens=[token])])
+        arguments = {"model_args": {"path": str(path)}, "task_args": {"bank": str(bank)}, "log_dir_allow_dirty": True}
+        _, logs = inspect_ai.eval_set(
+            "workspacebench/multihop", str(tmp_path / "logs"), model="lens/any:file", **arguments
+        )
+        return logs[-1]
+
+    first = sweep("tin")
+    assert sweep("tin").eval.eval_id == first.eval.eval_id
+    assert (metrics(first)["score"], metrics(sweep("iron"))["score"]) == (0, 1)
+    report = build_report(tmp_path / "logs")
+    assert [result.score for result in report.results] == [1]
+    assert "is superseded by" in report.notes[0]
+
+
+@needs_published
+@pytest.mark.parametrize("reader", ["jlens", "oracle"])
+def test_the_authors_real_readouts_are_scored(run, reader):
+    log = run(
+        "multi_concept_directed_modulation",
+        "file",
+        M={"path": str(PUBLISHED / "readouts" / reader)},
+        bank=str(PUBLISHED),
+        judge="lexical",
+    )
+    assert (metrics(log)["n"], metrics(log)["undecided"]) == (27, 0)
+    assert sum(sample.scores["rubric"].metadata["cells"] for sample in log.samples) == 2160
+    assert metrics(log)["score"] > metrics(log)["null"]
+
+
+def test_the_precision_bank_is_judged_from_a_file_and_cannot_be_read(run, tmp_path):
+    folder = tmp_path / "evals" / "jlens_concept_pr"
+    write_jsonl(folder / "gen-jlens-pr-jlens" / "p1" / "L044.jsonl", [{"samples": ["Ġtea", "èĮ¶"]}])
+    (folder / "manifest.json").write_text(
+        json.dumps({"prompts": [{"label": "p1", "family": "pt", "eval_positions": [5]}]})
+    )
+    rows = [
+        {"id": "p1", "layer": layer, "pos": 5, "samples": [text]} for layer, text in ((40, "cat"), (44, "茶 , cat"))
+    ]
+    roles, path = {"grader": Script().model()}, str(write_jsonl(tmp_path / "r.jsonl", rows))
+    assert metrics(run("jlens_concept_pr", "file", M={"path": path}, bank=str(tmp_path), roles=roles))["score"] == 0.5
+    with pytest.raises(BenchError, match=r"no input text.*bank=builtin"):
+        run("jlens_concept_pr", "echo", bank=str(tmp_path), roles=roles)
