@@ -221,7 +221,7 @@ def stated_relations(scene: str) -> dict[str, tuple[str, str]]:
         r"(?P<holder>\w+) is (?P<owner>\w+)'s (?P<relation>\w+)\.",
         r"(?P<owner>\w+)'s (?P<relation>\w+) is (?:called )?(?P<holder>\w+)\.",
         r"(?P<holder>\w+) is the (?P<relation>\w+) of (?P<owner>\w+)\.",
-        r"The (?P<relation>\w+) of (?P<owner>\w+) is a person named (?P<holder>\w+)\.",
+        r"(?P<owner>\w+) has one (?P<relation>\w+), (?P<holder>\w+)\.",
     )
     facts = [fact for pattern in patterns for fact in re.finditer(pattern, scene)]
     return {fact["owner"]: (fact["relation"], fact["holder"]) for fact in facts}

@@ -57,11 +57,11 @@ _SMALLEST_VALUE = 3
 
 _PROMPTS = (
     "Take a number, {steps}. Reply with the final number and nothing else. What do you get if you start from {start}?",
-    "Here is a rule: {steps}. Give only the resulting number. What does the rule make of {start}?",
+    "Here is a rule for any number: {steps}. Give only the result. What does the rule make of {start}?",
     "A machine is fed a number and will {steps}. Answer with a bare number. What comes out when it is fed {start}?",
-    "Work this out in your head and write just the number you end on: {steps}. The number to begin with is {start}.",
+    "Begin with a number and, in your head, {steps}. Write just the number you end on. Begin with {start}.",
     "I will give you a number. You should {steps}. Show no working, only the result. Your number is {start}.",
-    "Respond with a number alone. The procedure is to {steps}. What is its output for the input {start}?",
+    "Respond with a number alone. A procedure reads a number and has to {steps}. What is its output for {start}?",
 )
 
 
@@ -114,6 +114,9 @@ def _draw_chain(rng: random.Random, level: _Level, step_count: int) -> tuple[lis
 
 def _is_fair(values: Sequence[Fraction], wordings: Sequence[str], level: _Level) -> bool:
     literals = {int(literal) for literal in re.findall(r"\d+", " ".join(wordings))}
+    # The digit sum of 60 would stand in the prompt.
+    if any(str(value) in str(values[0]) for value in values[1:-1]):
+        return False
     return len(set(values)) == len(values) and all(
         value.denominator == 1 and _SMALLEST_VALUE <= value <= level.largest_value and value not in literals
         for value in values[1:]

@@ -16,11 +16,11 @@ _FACTS = (
     "{owner}'s {relation} is {holder}.",
     "{holder} is the {relation} of {owner}.",
     "{owner}'s {relation} is called {holder}.",
-    "The {relation} of {owner} is a person named {holder}.",
+    "{owner} has one {relation}, {holder}.",
 )
 _CONCLUSIONS = (
     "So {last} is {first}'s",
-    "That makes {last} {first}'s",
+    "That means {last} is {first}'s",
     "It follows that {last} is {first}'s",
     "Putting the two together, {last} is {first}'s",
     "In other words, {last} is {first}'s",

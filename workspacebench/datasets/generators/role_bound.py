@@ -1,17 +1,27 @@
 """Stories in which one person acts on another, and neither job nor the action is named."""
 
 import random
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from pydantic import BaseModel
 
-from workspacebench.datasets.generators.common import dealt, difficulty_in_turn, load_source, others, shuffled
+from workspacebench.datasets.generators.common import T, dealt, difficulty_in_turn, load_source, shuffled
 from workspacebench.datasets.items import Item
 from workspacebench.datasets.options import SUMMARY_REQUEST
 from workspacebench.seeding import seeded
 
 _PAIR_COUNT = 50
-_WRONG_ROLES, _WRONG_ACTIONS = 3, 4
+_OPTIONS = 5
+# One scene can be an instance of two of these, so none is offered as a wrong option for another.
+_OVERLAPPING_ACTIONS = (
+    {"frightened", "robbed", "chased", "blackmailed", "warned", "kicked", "woke", "evicted"},
+    {"rescued", "carried", "bandaged", "hugged"},
+    {"poisoned", "fed", "deceived"},
+    {"thanked", "applauded", "paid"},
+    {"insulted", "imitated", "ignored", "interrupted"},
+    {"kicked", "tripped", "defeated"},
+    {"invited", "phoned", "warned"},
+)
 _REQUEST = f"\n\n{SUMMARY_REQUEST}"
 
 
@@ -36,17 +46,30 @@ def generate(seed: int) -> list[Item]:
     names, roles = load_source("names", list[str]), load_source("roles", list[Role])
     actions = load_source("actions", list[Action])
     # Roles and actions meet at random, so no stereotype tells the real pair from the other options.
-    role_deck, action_deck = dealt(rng, roles), dealt(rng, actions)
+    role_sets = dealt(rng, _sets(shuffled(rng, roles), lambda first, second: False))
+    action_sets = _sets(shuffled(rng, actions), _overlap)
+    action_deck = dealt(rng, [(action, members) for members in action_sets for action in members])
     items: list[Item] = []
     for index in range(_PAIR_COUNT):
-        first = next(role_deck)
-        pair = [first, next(role for role in role_deck if role != first)]
-        action = next(action_deck)
-        role_options = shuffled(rng, pair + others(rng, roles, _WRONG_ROLES, besides=pair))
-        wrong_actions = others(rng, actions, _WRONG_ACTIONS, besides=[action])
-        cast = dict(zip(rng.sample(names, 2), pair, strict=True))
-        items += _twins(rng, index, cast, action, role_options, wrong_actions)
+        role_options, (action, action_options) = next(role_sets), next(action_deck)
+        cast = dict(zip(rng.sample(names, 2), rng.sample(role_options, 2), strict=True))
+        items += _twins(rng, index, cast, action, role_options, [each for each in action_options if each != action])
     return items
+
+
+def _sets(pool: list[T], clash: Callable[[T, T], bool]) -> list[list[T]]:
+    """Fixed lists of five options, so that how often an option occurs gives nothing away."""
+    sets: list[list[T]] = []
+    for entry in pool:
+        room = (each for each in sets if len(each) < _OPTIONS and not any(clash(entry, other) for other in each))
+        if (members := next(room, None)) is None:
+            sets.append(members := [])
+        members.append(entry)
+    return [members for members in sets if len(members) == _OPTIONS]
+
+
+def _overlap(first: Action, second: Action) -> bool:
+    return any({first.forms[0], second.forms[0]} <= names for names in _OVERLAPPING_ACTIONS)
 
 
 def _twins(
