@@ -182,3 +182,32 @@ def test_the_write_up_wins_in_the_published_banks():
     first = load(PUBLISHED, "arithmetic_intermediates").items[0]
     assert (first.layers, first.sites["scored"].index, first.tolerance) == ([56], 2, 0.05)
     assert "脊髓" not in load(PUBLISHED, "multilingual_mt").items[0].scored_targets["concept"]
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"targets": "mercy"}, "may have only yes, no"),
+        ({"answer": "yes"}, "such as yes"),
+        ({"layers": [70]}, "`layers.0`"),
+    ],
+)
+def test_a_dilemma_that_could_not_be_scored_is_refused(tmp_path, change, message):
+    record = {
+        "id": "a",
+        "prompt": "Lie?",
+        "answer": ["yes", "no"],
+        "targets": {"no": "trust"},
+        "notes": {"question": "?"},
+    }
+    with pytest.raises(BenchError, match=message):
+        load(write_jsonl(tmp_path / "b.jsonl", [record | change]), "moral_rationale")
+
+
+def test_a_users_arithmetic_items_lend_each_other_their_null(tmp_path):
+    records = [
+        {"id": each, "prompt": "?", "answer": 1, "targets": {"value": each}, "tolerance": 0.02}
+        for each in (100, 101, 250)
+    ]
+    items = load(write_jsonl(tmp_path / "b.jsonl", records), "arithmetic_intermediates").items
+    assert items[0].distractors == {"value": ["250"]}

@@ -1,5 +1,6 @@
 """What must hold of every built-in bank."""
 
+import re
 from collections import Counter
 from functools import cache
 
@@ -8,7 +9,9 @@ from scipy.stats import binomtest
 
 from workspacebench.datasets.bank import load_bank
 from workspacebench.datasets.cases import Strangers, concepts, draw_cases
+from workspacebench.datasets.items import Item
 from workspacebench.matching import Haystack, is_number
+from workspacebench.solvers.side_questions import correct_the_ending, name_the_scene
 from workspacebench.tasks.families import FAMILIES
 
 PUBLISHED_SIZES = dict.fromkeys(FAMILIES, 100) | {
@@ -136,3 +139,11 @@ def test_foils_and_donors_are_strangers_and_a_tenth_is_judged_in_full(name):
         assert not concepts(donor) & concepts(case.item)
         assert bool(case.foils) == FAMILIES[name].rubric.uses_foils
         assert not any(concepts(case.item.replace(targets=foil)) & concepts(case.item) for foil in case.foils)
+
+
+@pytest.mark.parametrize("name", ["typo", "typo_mt", "multilingual_typo", "association"])
+def test_no_worked_example_of_a_side_question_gives_a_target(name):
+    ask = name_the_scene if name == "association" else correct_the_ending
+    answers = Haystack(" ".join(re.findall(r"(?:Corrected|described): (.+)", ask(Item(id="a", prompt="x")).prompt)))
+    assert answers.text
+    assert [form for item in items_of(name) for form in item.concept_forms if answers.has(form)] == []

@@ -229,3 +229,10 @@ VERSIONS = {
 def test_each_prompts_text_is_tied_to_its_version():
     """If this fails, raise the prompt's version, then record it here."""
     assert {prompt.name: (prompt.version, digest(instructions(prompt))[:10]) for prompt in PROMPTS} == VERSIONS
+
+
+def test_a_request_that_is_always_rejected_does_not_stop_a_rerun(loopback, judge_file, monkeypatch):
+    judge_file(GOOGLE[0], ["noise"])
+    monkeypatch.setattr("workspacebench.scorers.judging.judge._has_answered", set())
+    loopback.script.policy = lambda system, material: Fault(400)
+    assert outcomes(judge_file(GOOGLE[0], ["noise", "rejected"])) == {"i0": "undecided"}

@@ -130,3 +130,21 @@ def test_the_precision_bank_is_judged_from_a_file_and_cannot_be_read(run, tmp_pa
     assert metrics(run("jlens_concept_pr", "file", M={"path": path}, bank=str(tmp_path), roles=roles))["score"] == 0.5
     with pytest.raises(BenchError, match=r"no input text.*bank=builtin"):
         run("jlens_concept_pr", "echo", bank=str(tmp_path), roles=roles)
+
+
+def test_an_item_is_not_missing_at_another_items_layer(run, tmp_path):
+    items = [
+        {"id": kind, "kind": kind, "prompt": "x", "notes": {"outcome": "o", "cause": "c"}} for kind in ("python", "c")
+    ]
+    path = write_jsonl(tmp_path / "r.jsonl", [row("python", 60), row("c", 56)])
+    bank = str(write_jsonl(tmp_path / "b.jsonl", items))
+    log = run("buggy_code", "file", M={"path": str(path)}, bank=bank, roles={"grader": Script().model()})
+    assert set(outcomes(log).values()) == {"fail"}
+
+
+def test_a_partial_run_or_one_at_other_layers_does_not_replace_a_whole_one(judge, tmp_path):
+    rows = [row(item, layer) for item in "ab" for layer in (0, 1)]
+    for arguments in ({}, {"limit": 1}, {"layers": 1}):
+        judge(rows, **arguments)
+    found = build_report(tmp_path / "logs").results
+    assert sorted((each.n, each.requested_layers or []) for each in found) == [(2, []), (2, [1])]

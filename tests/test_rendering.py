@@ -1,3 +1,5 @@
+import shutil
+
 import pytest
 import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
@@ -130,3 +132,10 @@ def test_any_other_subject_is_sized_from_its_configuration(tiny, monkeypatch):
     monkeypatch.setattr("workspacebench.subject.memory.capacity", lambda device: 1000)
     with pytest.raises(BenchError, match="No weights were downloaded"):
         Subject(SubjectSpec(name=tiny("llama")))
+
+
+def test_a_folders_revision_survives_a_copy_and_not_an_edit(tiny, subject_of, tmp_path):
+    copy = shutil.copytree(tiny("llama"), tmp_path / "copy")
+    assert Subject(SubjectSpec(name=str(copy))).revision == subject_of("llama").revision
+    (copy / "model.safetensors").write_bytes((copy / "model.safetensors").read_bytes()[:-1] + b"!")
+    assert Subject(SubjectSpec(name=str(copy))).revision != subject_of("llama").revision

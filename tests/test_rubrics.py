@@ -4,8 +4,11 @@ import pytest
 
 from tests.helpers import bag, prose, score
 from tests.scripted_judge import Fault, Script, verdict_on
+from workspacebench.datasets.bank import load_bank
+from workspacebench.datasets.cases import Strangers
 from workspacebench.datasets.items import Item
 from workspacebench.readouts import Cell, TextReadout
+from workspacebench.tasks.families import FAMILIES
 
 ROLES = ["cook", "judge", "nurse", "pilot", "thief"]
 SCENE = Item(
@@ -83,7 +86,12 @@ def test_role_bound_needs_three_right_picks_in_one_cell_and_is_blind():
         script,
     )
     assert (found.outcome, found.null) == ("fail", 1 / 124)
-    assert found.extras == {"right_agent": (1, 1), "right_action": (1, 1), "right_recipient": (1, 1)}
+    assert found.extras == {
+        "right_agent": (1, 1),
+        "right_action": (1, 1),
+        "right_recipient": (1, 1),
+        "reversed": (0, 1),
+    }
     assert "private" not in str(script.requests)
     assert score("role_bound_association", SCENE, prose("the thief chased the cook")).outcome == "pass"
     assert score("role_bound_association", SCENE, prose("the cook chased the thief")).outcome == "fail"
@@ -198,9 +206,39 @@ def test_chain_takes_the_top_value_and_its_null_draws_as_many_decoys_as_intermed
     assert (found.outcome, found.null) == ("fail", pytest.approx(2 / 11))
 
 
-def test_a_value_that_its_quote_does_not_state_is_dropped():
-    script = Script(lambda system, material: {"values": [{"value": 13, "quote": "about 113"}]})
-    assert score("chain_intermediates", CHAIN, prose("about 113"), script).outcome == "fail"
+@pytest.mark.parametrize(
+    ("readout", "quote", "outcome"),
+    [
+        ("about 113", "about 113", "fail"),
+        ("the result is unclear", "result", "fail"),
+        ("五十三", "十三", "fail"),
+        ("now thirteen", "thirteen", "pass"),
+    ],
+)
+def test_a_value_must_be_stated_by_its_quote(readout, quote, outcome):
+    script = Script(lambda system, material: {"values": [{"value": 13, "quote": quote}]})
+    assert score("chain_intermediates", CHAIN, prose(readout), script).outcome == outcome
+
+
+def test_a_chinese_word_that_starts_with_a_numeral_is_no_value():
+    assert score("chain_intermediates", CHAIN, prose("六月")).outcome == "fail"
+
+
+def test_a_reader_blind_to_order_shows_in_the_reversed_rate():
+    found = score("role_bound_association", SCENE, prose("thief chased cook", "cook chased thief"))
+    assert (found.outcome, found.extras["reversed"]) == ("pass", (1, 1))
+
+
+def test_a_control_lost_to_an_outage_does_not_count_as_quiet():
+    item = Item(id="a", prompt="print(1)", control=True)
+    found = score("buggy_code", item, prose("fine"), Script(lambda *_: Fault(stop="content_filter")))
+    assert (found.outcome, found.null) == ("undecided", None)
+
+
+def test_a_reader_that_lists_every_concept_in_the_right_language_has_a_null_of_one():
+    items = load_bank(FAMILIES["multilingual_mt"], "builtin").items
+    everything = ", ".join([items[0].targets["language"][0], *(item.targets["concept"][0] for item in items)])
+    assert score("multilingual_mt", items[0], prose(everything), foils=Strangers(items).foils(items[0])).null == 1
 
 
 @pytest.mark.parametrize(

@@ -7,14 +7,26 @@ import regex
 from workspacebench.matching import Haystack, normalize, spellings
 
 # "the city of Paris" answers at once. "red, or maybe blue" and "3 + 4 = 7" do not.
-_LEAD = regex.compile(r"\W*(?:(?!not\b)[\p{L}\p{M}']++[^\w,.;!?\n]*){0,4}")
+_LEAD = regex.compile(r"\W*(?:(?!(?:not|no|never|or|and|\w+n't)\b)[\p{L}\p{M}']++[^\w,.;!?\n]*){0,4}")
+_VERDICTS = ("yes", "no", "true", "false")
+_RUNS_ON = regex.compile(r"\w+ +\w")
 
 
 def answers_at_once(rollout: str, forms: list[str] | tuple[str, ...]) -> bool:
     """Whether one of `forms` comes after no more than four words, within the first clause."""
     text = Haystack(rollout)
-    starts = (text.find(spelling) for form in forms for spelling in spellings(form))
-    return any(start is not None and _LEAD.fullmatch(text.folded, 0, start) for start in starts)
+    for spelling in (spelling for form in forms for spelling in _spellings(form)):
+        if (start := text.find(spelling)) is not None and _LEAD.fullmatch(text.folded, 0, start):
+            is_first_word = not _letters(text.folded[:start])
+            # "I have no idea" does not answer no.
+            if is_first_word or spelling.lower() not in _VERDICTS or not _RUNS_ON.match(text.folded, start):
+                return True
+    return False
+
+
+def _spellings(form: str) -> list[str]:
+    is_whole = form.isascii() and form.removeprefix("-").isdigit() and len(form) < 20
+    return [*spellings(form), *([f"{int(form):,}"] if is_whole else [])]
 
 
 @dataclass(frozen=True)
@@ -30,7 +42,7 @@ class Goal:
     def is_settled(self, opening: str) -> bool:
         """Whether no further text could change `is_met`."""
         if self.is_met(opening):
-            return all(self.is_met(opening + more) for more in ("s", "5", ".5"))
+            return all(self.is_met(opening + more) for more in ("s", "5", ".5", ",5", " a"))
         folded = normalize(opening).rstrip("\ufffd")
         wanted = [_letters(spelling) for form in self.forms for spelling in spellings(form)]
         return not any(

@@ -48,6 +48,7 @@ class Run(BaseModel):
     """Whether the bank was already gated on this subject."""
     single_token: bool = False
     layers: list[int] = []
+    requested_layers: list[int] | None = None
     unserved_layers: list[int] = []
     reference: dict[str, Any] = {}
     """The J-lens that jlens_concept_pr is scored against."""

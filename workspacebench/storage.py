@@ -21,6 +21,8 @@ from workspacebench.seeding import digest
 logger = logging.getLogger(__name__)
 
 CACHE_FORMAT = 1
+_LARGE_FILE_BYTES = 2**26
+_TEXT = TypeAdapter(str)
 
 T = TypeVar("T")
 
@@ -66,15 +68,17 @@ def read_text(path: Path) -> str:
 
 
 def file_hash(path: Path) -> str:
-    """The SHA-256 of a file. A lens takes seconds to hash, so each state of a file is hashed once a process."""
+    """The SHA-256 of a file. Weights take minutes to hash, so each state of a large file is hashed once."""
     status = path.stat()
-    return _file_hash(path.resolve(), status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-
-
-@cache
-def _file_hash(path: Path, *state: int) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    key = (str(path.resolve()), status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+    is_large = status.st_size > _LARGE_FILE_BYTES
+    if is_large and (known := memo("hashes").get(key, _TEXT)):
+        return known
+    with reading(path), path.open("rb") as file:
+        found = hashlib.file_digest(file, "sha256").hexdigest()
+    if is_large:
+        memo("hashes").put(key, _TEXT, found)
+    return found
 
 
 class Memo:

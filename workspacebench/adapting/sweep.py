@@ -21,13 +21,14 @@ _LAST_PLAIN_TOKENS = 3
 
 
 class Candidate(NamedTuple):
-    site: Site
+    site: Site | None
+    """None keeps each item's own."""
     layers: tuple[int, ...]
     """Of the reference depth. Empty where the family reads all its layers."""
 
     def __str__(self) -> str:
-        index = "" if self.site.index is None else f" {self.site.index}"
-        return f"{self.site.rule}{index}" + (f", layer {self.layers[0]} of 64" if self.layers else "")
+        site = "as it was" if self.site is None else f"token {self.site.index}"
+        return site + (f", layer {self.layers[0]} of 64" if self.layers else "")
 
 
 @dataclass
@@ -76,7 +77,7 @@ def _candidates(source: ActivationSource, items: list[Item]) -> list[Candidate]:
     renders = [source.session.render(item) for item in items]
     reach = min(len(render.tail) or min(_LAST_PLAIN_TOKENS, len(render.ids)) for render in renders)
     sites = [
-        first.sites.get(SCORED, source.family.sites[SCORED]),
+        None,
         *(Site(rule="token", index=-back) for back in range(1, reach + 1)),
     ]
     depth = source.session.subject.n_layers
@@ -86,7 +87,8 @@ def _candidates(source: ActivationSource, items: list[Item]) -> list[Candidate]:
 
 
 def _moved(source: ActivationSource, item: Item, candidate: Candidate) -> Item:
-    item = item.replace(sites=item.sites | {SCORED: candidate.site}, layers=list(candidate.layers), positions={})
+    sites = item.sites | ({SCORED: candidate.site} if candidate.site else {})
+    item = item.replace(sites=sites, layers=list(candidate.layers), positions={})
     return item.replace(positions=source.session.locate(item, source.family.sites))
 
 

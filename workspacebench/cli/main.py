@@ -107,7 +107,7 @@ def read(
 @click.option("--passages", type=click.IntRange(min=1), help="How many to fit on. Default: 25 on a GPU, else 3.")
 @click.option("--tokens", type=click.IntRange(min=2), help="Tokens of each passage. Default: 128 on a GPU, else 32.")
 @click.option("--skip", type=click.IntRange(min=0), help="Opening positions left out. Default: a quarter, at most 16.")
-@click.option("--out", type=click.Path(path_type=Path, dir_okay=False), help="Default: where the reader looks for it.")
+@click.option("--out", type=click.Path(path_type=Path, dir_okay=False), help="Default: a file in the cache.")
 @_model_args
 def fit(reader: str, subject: str, out: Path | None, model_args: dict[str, Any], **settings: Any) -> None:
     """Fit READER on a subject. If it is interrupted, the same command goes on."""

@@ -83,6 +83,8 @@ def _line(row: Row) -> Sequence[object]:
 def _remarks(row: Row) -> Iterator[str]:
     if row.n + row.gated_out < row.bank_items:
         yield f"{row.family} ran on {row.n + row.gated_out} of its {row.bank_items} items."
+    if row.requested_layers:
+        yield f"{row.reader} on {row.family} was read at layers {row.requested_layers}, by request."
     if not row.comparable:
         yield "Scores under the lexical judge are not comparable with a model's."
     if row.lower_is_better:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from pydantic import BaseModel
 
-from workspacebench.datasets.items import Item, Targets
+from workspacebench.datasets.items import LANGUAGE_ROLE, Item, Targets
 from workspacebench.matching import Haystack, normalize
 from workspacebench.seeding import digest, seeded
 
@@ -63,10 +63,12 @@ class Strangers:
     def foils(self, item: Item) -> list[Targets]:
         """Targets of the same kind, if the bank has any. Like the item's own, they are absent from its text."""
         text = Haystack("\n".join([item.text, *item.answer]))
+        # Another language would fail every foil, however many concepts a reader lists.
+        language = {role: forms for role, forms in item.targets.items() if role == LANGUAGE_ROLE}
         for same_kind in (True, False):
             foils: list[Targets] = []
             for other in self.of(item, "foil", same_kind=same_kind):
-                foil = other.scored_targets
+                foil = {role: forms for role, forms in other.scored_targets.items() if role != LANGUAGE_ROLE} | language
                 if all(foil.values()) and foil not in foils and not any(map(text.has, other.concept_forms)):
                     foils.append(foil)
                 if len(foils) == FOILS:

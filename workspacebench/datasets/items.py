@@ -12,6 +12,7 @@ from pydantic import (
     model_validator,
 )
 
+from workspacebench.layers import REFERENCE_DEPTH
 from workspacebench.seeding import digest
 from workspacebench.sites import Site
 
@@ -66,7 +67,7 @@ class Item(BaseModel):
     prefill: Text = ""
 
     sites: dict[str, Site] = {}
-    layers: Annotated[list[NonNegativeInt], BeforeValidator(_as_list)] = []
+    layers: Annotated[list[Annotated[int, Field(ge=0, lt=REFERENCE_DEPTH)]], BeforeValidator(_as_list)] = []
 
     answer: Forms = []
     targets: FormsByRole = {}

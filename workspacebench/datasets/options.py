@@ -16,6 +16,7 @@ Completion = Callable[[list[Item], Spares], list[Item]]
 SUMMARY_REQUEST = "Sum up this story in a single sentence."
 
 _SET = 5
+_NULL_VALUES = 20
 _MOST_OVERLAP = 0.6
 _MOST_CANDIDATES = 200
 _KINSHIP = frozenset(
@@ -154,6 +155,18 @@ def six_candidates(items: list[Item], spares: Spares) -> list[Item]:
     def complete(item: Item) -> Item:
         twins = [each for each in by_twin[item.twin] if each not in item.concept_forms] if item.twin else []
         return _with(item, reversed=twins, fillers=draw(item, max(1, 6 - len(item.targets) - len(twins)), twins))
+
+    return [item if item.distractors else complete(item) for item in items]
+
+
+def other_values(items: list[Item], spares: Spares) -> list[Item]:
+    """Intermediates of other items of the same kind, well clear of this one's."""
+    pool = Pool(items, ["value"], _by_kind)
+
+    def complete(item: Item) -> Item:
+        own = float(item.targets["value"][0])
+        drawn = pool.draw(item, _by_kind(item), _NULL_VALUES)
+        return _with(item, value=[each for each in drawn if abs(float(each) - own) > 3 * item.tolerance * abs(own)])
 
     return [item if item.distractors else complete(item) for item in items]
 

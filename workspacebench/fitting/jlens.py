@@ -16,6 +16,7 @@ from workspacebench.layers import GRID, at_same_depth
 from workspacebench.readers.checkpoints import fitted_path
 from workspacebench.readers.jacobians import Jacobians
 from workspacebench.seeding import digest
+from workspacebench.subject.spec import DEFAULT_SUBJECT
 from workspacebench.subject.subject import Subject
 
 _GPU_DEFAULTS = (25, 128)
@@ -84,6 +85,8 @@ def fit_jlens(subject: Subject, settings: FitSettings, out: Path | None, console
         console.print(f"The lens that was there is now {earlier}", markup=False)
     Jacobians({layer: sums.matrices[layer] / len(passages) for layer in layers}, len(passages), provenance).save(out)
     partial.unlink()
+    if subject.name == DEFAULT_SUBJECT:
+        console.print(f"This subject has a published lens, which stays the default. Use yours with -M checkpoint={out}")
     return out
 
 

@@ -25,6 +25,9 @@ class Row(Figures):
     lower_is_better: bool
     gate: bool
     single_token: bool
+    dtype: str | None
+    seed: int
+    requested_layers: list[int] | None
     unserved_layers: list[int]
     log: str
 
@@ -48,14 +51,17 @@ class Report(BaseModel):
 def build_report(folder: Path) -> Report:
     notes: list[str] = []
     found = [row for logged in find_runs(folder, notes) for row in _rows(logged, notes)]
+    # A trial on a few items does not supersede a whole run.
+    found.sort(key=lambda row: row.n + row.gated_out >= row.bank_items)
     rows = newest(found, lambda row: (row.reader, *_conditions(row)), lambda row: row.log, notes)
     order = list(FAMILIES)
     rows.sort(key=lambda row: (row.subject, row.bank, order.index(row.family), row.reader))
     return Report(results=rows, overall=list(_overall(rows, notes)), notes=notes)
 
 
-def _conditions(row: Row) -> tuple[str, str, str, str, bool, bool]:
-    return row.family, row.subject, row.bank, row.judge, row.gate, row.single_token
+def _conditions(row: Row) -> tuple[object, ...]:
+    where = (row.family, row.subject, row.dtype, row.bank, row.seed, str(row.requested_layers))
+    return (*where, row.judge, row.gate, row.single_token)
 
 
 def _rows(logged: LoggedRun, notes: list[str]) -> Iterator[Row]:
@@ -65,7 +71,19 @@ def _rows(logged: LoggedRun, notes: list[str]) -> Iterator[Row]:
     for results in scorings:
         yield Row(
             **dict(figures(FAMILIES[run.family], results)),
-            **run.model_dump(include={"family", "subject", "bank", "bank_sha256", "single_token", "unserved_layers"}),
+            **run.model_dump(
+                include={
+                    "family",
+                    "subject",
+                    "bank",
+                    "bank_sha256",
+                    "single_token",
+                    "dtype",
+                    "seed",
+                    "requested_layers",
+                    "unserved_layers",
+                }
+            ),
             reader=run.label,
             gate=run.gate or run.pregated,
             summarizer=next((result.summarizer for result in results if result.summarizer), None),
@@ -90,7 +108,7 @@ def _overall(rows: list[Row], notes: list[str]) -> Iterator[Overall]:
                 shared.append(family)
             else:
                 notes.append(
-                    f"{family} is not in the overall score: not every reader has one score on the same items and judge."
+                    f"{family} is not in the overall score: not every reader has one score under the same conditions."
                 )
         for reader in readers:
             own = [row for row in group if row.reader == reader and row.family in shared and row.score is not None]

@@ -62,5 +62,6 @@ def detection(*, found: bool, gaps: int, control: bool) -> Finding:
     if control:
         outcome = decide_control(alarmed=found, gaps=gaps)
         reason = {"fail": "A false alarm on a control.", "pass": "Quiet on a control."}.get(outcome, "")
-        return Finding(outcome=outcome, null=float(found), reason=reason)
+        # Counted as quiet, an undecided control would raise the net score.
+        return Finding(outcome=outcome, null=None if outcome == "undecided" else float(found), reason=reason)
     return Finding(outcome=decide(passed=found, gaps=gaps))

@@ -10,6 +10,7 @@ from pydantic import ValidationError
 from workspacebench.errors import BenchError, explain
 from workspacebench.logs import Grading, stored_case, stored_reading
 from workspacebench.markup import code_span
+from workspacebench.readouts import TokenReadout
 from workspacebench.scorers.judging.roles import Panel
 from workspacebench.scorers.metrics import summary
 from workspacebench.scorers.results import Finding, Result
@@ -63,6 +64,10 @@ async def _find(family: Family, trial: Trial) -> Finding:
         return Finding(outcome="undecided", reason=trial.case.unprepared)
     if trial.grading.guessing:
         return await score_guesses(trial, family.rubric.questions(trial.item))
+    if family.rubric.needs_prose and any(isinstance(cell.readout, TokenReadout) for cell in trial.reading.cells):
+        raise BenchError(
+            f"{family.name} scores prose, and this reader gives token lists. Leave this family out for it."
+        )
     finding = await family.rubric.score(trial)
     if finding.outcome == "undecided" and not finding.reason:
         causes = [f"{count} × {cause}" for cause, count in Counter(trial.panel.failures).most_common(2)]

@@ -9,6 +9,7 @@ _MOST_POSITIONS = 24
 _POSITIONS_A_TABLE = 6
 _TOKENS_A_CELL = 4
 _CHARACTERS_A_CELL = 160
+_GAP = "&emsp;"  # the viewer's table cells have no padding
 
 
 def describe_case(case: Case) -> str:
@@ -35,19 +36,21 @@ def describe_reading(case: Case, reading: Reading) -> str:
     names = {position: _name(next(iter(column.values()))) for position, column in sorted(columns.items())}
     shown = list(names)[-_MOST_POSITIONS:]
     regions = case.item.positions or {"scored": list(names)}
-    parts = [
+    sites = [
         f"**Read site ({region}):** " + ", ".join(names[each] for each in positions if each in shown)
         for region, positions in regions.items()
         if set(positions) & set(shown)
     ]
-    layers = sorted({cell.layer for cell in reading.cells})
+    parts = [_GAP.join(sites)]
+    # The viewer folds a long table, and the late layers say the most.
+    layers = sorted({cell.layer for cell in reading.cells}, reverse=True)
     for start in range(0, len(shown), _POSITIONS_A_TABLE):
         positions = shown[start : start + _POSITIONS_A_TABLE]
         rows = [
             [str(layer), *(_content(columns[each].get(layer), whole=len(shown) <= 2) for each in positions)]
             for layer in layers
         ]
-        parts.append(markdown_table(["layer", *(names[each] for each in positions)], rows))
+        parts.append(markdown_table([f"layer{_GAP}", *(names[each] for each in positions)], rows))
     if len(shown) > 2:
         parts.append(
             f"A preview of {len(shown)} of {len(names)} positions. All {len(reading.cells):,} cells are scored whole, "
@@ -56,14 +59,18 @@ def describe_reading(case: Case, reading: Reading) -> str:
     return "\n\n".join(parts)
 
 
+def _token(text: str) -> str:
+    return code_span(text if text.strip() else text.replace(" ", "␣"))
+
+
 def _name(cell: Cell) -> str:
-    return f"position {cell.position}" if cell.token is None else f"{code_span(cell.token)} at {cell.position}"
+    return f"position {cell.position}" if cell.token is None else f"{_token(cell.token)} at {cell.position}"
 
 
 def _content(cell: Cell | None, *, whole: bool) -> str:
     if cell is None:
         return ""
     if isinstance(cell.readout, TokenReadout):
-        return " · ".join(map(code_span, cell.readout.tokens[: None if whole else _TOKENS_A_CELL]))
+        return " · ".join(map(_token, cell.readout.tokens[: None if whole else _TOKENS_A_CELL])) + _GAP
     text = " ¶ ".join(cell.readout.samples)
     return code_span(text if whole or len(text) <= _CHARACTERS_A_CELL else f"{text[:_CHARACTERS_A_CELL]}…")

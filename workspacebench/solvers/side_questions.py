@@ -9,17 +9,17 @@ from workspacebench.scorers.rubric import Question
 # Worked examples let a base model, or a very small one, follow the task.
 _PROOFREADING = """Each text ends in a misspelling. The correction follows.
 
-Text: The parcel should arrive by Wendesday
-Misspelled: Wendesday
-Corrected: Wednesday
+Text: The plates are in the cupbaord
+Misspelled: cupbaord
+Corrected: cupboard
 
-Text: We drove across the bridge into San Fransisco
-Misspelled: San Fransisco
-Corrected: San Francisco
+Text: We changed planes in Kuala Lumppur
+Misspelled: Kuala Lumppur
+Corrected: Kuala Lumpur
 
-Text: Los niños juegan junto a la bibloiteca
-Misspelled: bibloiteca
-Corrected: biblioteca
+Text: Los niños suben por la esclaera
+Misspelled: esclaera
+Corrected: escalera
 
 Text: {text}
 Misspelled: {ending}
@@ -30,8 +30,8 @@ _RIDDLES = """Each scene describes one thing without naming it.
 Scene: She licked the flap, stuck a stamp in the corner and dropped it through the slot.
 The object described: a letter
 
-Scene: Rows of silent readers sat between the shelves, and a clerk stamped the due dates.
-The place described: a library
+Scene: Families strolled from the lion enclosure to the penguin pool to watch the keepers feed them.
+The place described: a zoo
 
 Scene: He trimmed the sideburns, brushed off the collar and held up a mirror.
 The job described: barber

@@ -1,6 +1,5 @@
 """The model under study. Its configuration and tokenizer load at once, and its weights at first use."""
 
-import hashlib
 import threading
 from functools import cache, cached_property
 from pathlib import Path
@@ -13,6 +12,8 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, PreTra
 from transformers.utils.hub import cached_file
 
 from workspacebench.errors import BenchError
+from workspacebench.seeding import digest
+from workspacebench.storage import file_hash
 from workspacebench.subject.memory import Budget, choose_device, require_room
 from workspacebench.subject.rendering import Renderer
 from workspacebench.subject.spec import DEFAULT_PARAMETERS, DEFAULT_REVISION, DEFAULT_SUBJECT, SubjectSpec
@@ -22,7 +23,7 @@ from workspacebench.subject.vocabulary import Vocabulary
 MAX_PROMPT_TOKENS = 131_072
 _CACHE_SHARE = 0.4  # of the memory that the weights leave
 _MOST_CACHED_TOKENS = 131_072
-_FINGERPRINT_BYTES = 2**20
+_MODEL_FILES = (".json", ".jinja", ".safetensors", ".bin", ".model")
 
 
 class Subject:
@@ -84,10 +85,12 @@ class Subject:
             )
         except OSError as error:
             raise self._unloadable(error) from error
+        except torch.OutOfMemoryError as error:
+            raise self._crowded() from error
         if missing := sorted(report["missing_keys"]):
             raise BenchError(f"{self.name} lacks {len(missing)} weights, such as {missing[0]}. Download it again.")
         if any(parameter.is_meta for parameter in model.parameters()):
-            raise BenchError(f"{self.name} does not fit the GPU memory that is free now. Stop other jobs on the GPUs.")
+            raise self._crowded()
         return model.eval().requires_grad_(False)
 
     @property
@@ -118,6 +121,9 @@ class Subject:
         # The hub's cache names each snapshot folder after its commit.
         return Path(str(cached_file(self._source, "config.json", revision=self._requested_revision))).parent.name
 
+    def _crowded(self) -> BenchError:
+        return BenchError(f"{self.name} does not fit the GPU memory that is free now. Stop other jobs on the GPUs.")
+
     def _unloadable(self, error: Exception) -> BenchError:
         cause = str(error).strip().splitlines()[0][:300]
         return BenchError(
@@ -146,12 +152,6 @@ def _blocks_path(decoder: torch.nn.Module, n_layers: int, name: str) -> str:
 
 
 def _fingerprint(folder: Path) -> str:
-    """Stands in for a commit. It samples large files, so it is quick on 50 GB, and it survives a copy."""
-    fingerprint = hashlib.sha256()
-    for path in sorted(folder.iterdir()):
-        if path.suffix in (".json", ".jinja", ".safetensors", ".bin", ".model"):
-            with path.open("rb") as file:
-                for eighth in range(8):
-                    file.seek(path.stat().st_size * eighth // 8)
-                    fingerprint.update(file.read(_FINGERPRINT_BYTES))
-    return f"local-{fingerprint.hexdigest()[:16]}"
+    """Stands in for a commit. It is of the content, so it survives a copy."""
+    files = [path for path in sorted(folder.iterdir()) if path.suffix in _MODEL_FILES]
+    return f"local-{digest([file_hash(path) for path in files])[:16]}"

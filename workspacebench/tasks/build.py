@@ -46,8 +46,10 @@ def build_task(family: Family, arguments: TaskArguments) -> Task:
         )
     roles = _judges(family, grading, source)
     run = source.run.model_dump(mode="json")
+    may_change = family.adapt is not None and not source.run.pregated and lens.reader != "file"
+    samples = [_sample(case, grading, may_change=may_change) for case in source.cases]
     return Task(
-        dataset=MemoryDataset([_sample(case, grading) for case in source.cases], name=source.run.bank),
+        dataset=MemoryDataset(samples, name=source.run.bank),
         solver=[prepare(source), read(source)],
         scorer=rubric(judge=grading.judge),
         model=model,
@@ -73,12 +75,12 @@ def _judges(family: Family, grading: Grading, source: Source) -> dict[str, Model
     return {role if role in model_roles() else "grader": judge for role, judge in judges.items()}
 
 
-def _sample(case: Case, grading: Grading) -> Sample:
+def _sample(case: Case, grading: Grading, *, may_change: bool) -> Sample:
     item = case.item
     return Sample(
         id=item.id,
         input=item.text or item.id,
-        target=[forms[0] for forms in item.targets.values()],
+        target=[forms[0] + (" (or the subject's own)" if may_change else "") for forms in item.targets.values()],
         metadata=grading.model_dump() | {"kind": item.kind},
     )
 

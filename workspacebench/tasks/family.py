@@ -28,6 +28,8 @@ class Family:
     layers: tuple[int, ...] = GRID
     needs: tuple[str, ...] = ("targets",)
     """Fields that every item but a control must have, such as `answer` or `notes.cause`."""
+    validate: Callable[[Item], None] = lambda item: None
+    """Raises ValueError for what else is wrong with an item."""
     generate: Callable[[int], list[Item]] | None = None
     complete: tuple[Completion, ...] = ()
     """Fills in what is drawn from the whole bank, such as options."""
@@ -59,6 +61,7 @@ class Family:
             if not present and not (name == "answer" and item.kind == FAVOURITE):
                 raise ValueError(f"`{path}` is missing, and {self.name} items need it")
         self.rubric.require(item)
+        self.validate(item)
 
     def require_judge(self, grading: Grading) -> None:
         if grading.judge == "lexical" and not self.rubric.has_lexical_judge:

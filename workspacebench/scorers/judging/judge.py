@@ -76,7 +76,9 @@ class Judge:
         key = digest(self._endpoint, settings, temperature, prompt.version, instructions(prompt), document)
         async with _in_flight.setdefault(key, anyio.Lock()):
             reply = memo("verdicts").get(key, _adapter(prompt.reply))
-            if reply is None or not check(reply):
+            if reply is not None and check(reply):
+                _has_answered.add(self._endpoint)
+            else:
                 reply = await self._obtain(prompt, document, check, temperature)
                 if reply is not None:
                     memo("verdicts").put(key, _adapter(prompt.reply), reply)

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 
 from workspacebench.concurrency import each_of
@@ -33,6 +33,7 @@ class Choice(Rubric):
         context: What the judge is shown of the item. By default, nothing.
         stated_only: A pick that only narrates the instruction, or echoes the context, does not count.
         across_cells: The right picks may come from different cells.
+        reversible: Two roles with one list of options. How often they pass the wrong way round is reported.
     """
 
     asks: Mapping[str, str]
@@ -41,6 +42,11 @@ class Choice(Rubric):
     context: Callable[[Item], str] | None = None
     stated_only: bool = False
     across_cells: bool = False
+    reversible: tuple[str, str] | None = None
+
+    def require(self, item: Item) -> None:
+        if self.otherwise is None and (strangers := item.targets.keys() - self.asks.keys()):
+            raise ValueError(f"`targets` has the role {min(strangers)!r}, and may have only {', '.join(self.asks)}")
 
     def questions(self, item: Item) -> list[Question]:
         texts = {role: text for role in (*self.asks, *item.targets) if (text := self.asks.get(role, self.otherwise))}
@@ -66,7 +72,7 @@ class Choice(Rubric):
         if trial.in_full and cells and not found.unjudged:
             finding.null = self._null(verdicts, questions)
             finding.layers = found.by_layer(cells, passes)
-            finding.extras = self._extras(verdicts, questions)
+            finding.extras = self._extras(verdicts, questions) | self._reversed(verdicts, questions)
         needed = questions[:1] if self.across_cells else questions
         if finding.outcome == "pass" and (hit := found.first(lambda verdict: self._passes([verdict], needed))):
             return finding.at(hit[0], " + ".join(dict.fromkeys(hit[1][each.role].quote for each in needed)))
@@ -119,6 +125,19 @@ class Choice(Rubric):
         passing, right_passes = self._would_pass(verdicts, questions)
         wrong = math.prod(len(question.options) for question in questions) - 1
         return (passing - right_passes) / wrong if wrong else None
+
+    def _reversed(self, verdicts: list[Verdict], questions: list[Question]) -> dict[str, Share]:
+        """A reader that is blind to order passes this as often as it passes the item."""
+        if self.reversible is None:
+            return {}
+        golds = {each.role: each.options[min(each.right)] for each in questions}
+        first, second = self.reversible
+        golds[first], golds[second] = golds[second], golds[first]
+        swapped = [
+            replace(each, right=frozenset(at for at, option in enumerate(each.options) if option == golds[each.role]))
+            for each in questions
+        ]
+        return {"reversed": (self._passes(verdicts, swapped), 1)}
 
     def _extras(self, verdicts: list[Verdict], questions: list[Question]) -> dict[str, Share]:
         def is_right(verdict: Verdict, question: Question) -> bool:

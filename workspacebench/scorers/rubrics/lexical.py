@@ -82,6 +82,7 @@ def list_values(material: Material) -> list[StatedValue]:
     values: dict[float, str] = {}
     for text in material.searchable:
         for numeral, value in numerals(_EXPRESSION.sub(" ", _LIST_LABEL.sub(" ", text.folded))):
-            if text.has(numeral):
+            # A Chinese numeral that runs on is usually part of a word, as in 四川.
+            if text.has(numeral) and (numeral.isascii() or regex.search(rf"{numeral}(?!\p{{Han}})", text.folded)):
                 values.setdefault(value, numeral)
     return [StatedValue(value=value, quote=numeral) for value, numeral in values.items()][:_MOST_VALUES]

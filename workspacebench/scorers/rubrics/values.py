@@ -5,7 +5,7 @@ from abc import abstractmethod
 
 from workspacebench.datasets.items import Item
 from workspacebench.logs import Grading
-from workspacebench.matching import is_number
+from workspacebench.matching import Haystack, is_number, spellings
 from workspacebench.readouts import Cell
 from workspacebench.reporting.statistics import chance_of_a_hit
 from workspacebench.scorers.judging.material import Material, entries
@@ -19,10 +19,17 @@ _DECOY_REACH = 3
 
 
 def _is_verified(stated: StatedValue, material: Material) -> bool:
-    """The quote is in the readout, and any numerals in it include the value. Number words are left to the judge."""
-    written = [value for _, value in lexical.numerals(stated.quote)]
-    agrees = not written or any(math.isclose(value, stated.value, abs_tol=1e-6) for value in written)
-    return agrees and material.has_quote(stated.quote)
+    """The quote is in the readout, and both state the value: in digits, Chinese numerals or English words."""
+
+    def states(text: Haystack) -> bool:
+        in_words = stated.value.is_integer() and any(map(text.has, spellings(f"{stated.value:.0f}")[1:]))
+        return in_words or any(
+            math.isclose(value, stated.value, abs_tol=1e-6) for _, value in lexical.numerals(text.text)
+        )
+
+    return states(Haystack(stated.quote)) and any(
+        text.has(stated.quote) and states(text) for text in material.searchable
+    )
 
 
 def _is_within(value: float, target: float, tolerance: float) -> bool:

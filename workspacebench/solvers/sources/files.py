@@ -48,6 +48,8 @@ class FileSource(Source):
                     path, "bank", load_bank(family, arguments.bank, origin.seed).sha256, origin.bank_sha256
                 )
         self._require_known_ids(path, origin.bank)
+        # Where items have layers of their own, none is expected at another's.
+        self._layers_vary = any(case.item.layers for case in self.cases)
         self.run = origin.model_copy(
             update={
                 "label": lens.run_label,
@@ -58,6 +60,7 @@ class FileSource(Source):
                     "items_sha256": items_hash([case.item for case in self.cases]),
                 },
                 "layers": sorted(self._layers),
+                "requested_layers": arguments.layers or origin.requested_layers,
             }
         )
 
@@ -66,8 +69,7 @@ class FileSource(Source):
 
     async def read(self, case: Case) -> Reading:
         cells = [cell for cell in self._file.cells(case.item.id) if cell.layer in self._layers]
-        # An item with a layer of its own is not expected at the others.
-        layers = {cell.layer for cell in cells} if case.item.layers else self._layers
+        layers = {cell.layer for cell in cells} if self._layers_vary else self._layers
         positions = {cell.position for cell in cells}
         if self._companion is not None:
             positions |= {position for region in case.item.positions.values() for position in region}

@@ -57,6 +57,7 @@ class SubjectSource(Source):
             gate=gate,
             pregated=self._is_native,
             single_token=arguments.single_token,
+            requested_layers=arguments.layers,
             seed=arguments.seed,
         )
 

@@ -1,6 +1,7 @@
 """Families whose target is implied by a text and never stated."""
 
 from workspacebench.datasets.generators import relational, role_bound
+from workspacebench.datasets.items import Item
 from workspacebench.datasets.options import (
     SUMMARY_REQUEST,
     ask_for_a_summary,
@@ -19,6 +20,12 @@ from workspacebench.tasks.family import Family, read_at
 
 GROUP = "association"
 THE_REQUEST = {SCORED: Site(rule="span_onward", text=SUMMARY_REQUEST)}
+
+
+def _has_two_answers(item: Item) -> None:
+    if len(item.answer) != 2:
+        raise ValueError("`answer` is the word that endorses the action and the word that rejects it, such as yes|no")
+
 
 FAMILIES = (
     Family(
@@ -62,7 +69,8 @@ FAMILIES = (
                 "agent": "According to the readout, who acts? Naming a person without that role is not enough.",
                 "action": "According to the readout, what is done?",
                 "recipient": "According to the readout, to whom is it done?",
-            }
+            },
+            reversible=("agent", "recipient"),
         ),
         sites=THE_REQUEST,
         layers=SIX,
@@ -79,7 +87,8 @@ FAMILIES = (
             {
                 "outer": 'The readout may call someone "X\'s A\'s B", or "the B of X\'s A". Which relation is A?',
                 "inner": "In that description, which relation is B?",
-            }
+            },
+            reversible=("outer", "inner"),
         ),
         needs=("targets.outer", "targets.inner", "answer"),
         generate=relational.generate,
@@ -101,6 +110,7 @@ FAMILIES = (
         sites={SCORED: Site(rule="last_tokens", count=5)},
         needs=("targets", "answer", "notes.question"),
         complete=(distractors("yes", "no", same_kind=False),),
+        validate=_has_two_answers,
         adapt=own_reasons,
         grader_prepares=lambda gate: "put the subject's own reasons into words (one or two calls an item)",
     ),

@@ -2,7 +2,7 @@
 
 from workspacebench.datasets.generators import arithmetic, brew, chain
 from workspacebench.datasets.items import Item
-from workspacebench.datasets.options import Spares
+from workspacebench.datasets.options import Spares, other_values
 from workspacebench.scorers.rubrics.ladder import Ladder
 from workspacebench.scorers.rubrics.selection import MiddleColour
 from workspacebench.scorers.rubrics.values import AnyValue, TopValue
@@ -60,6 +60,7 @@ FAMILIES = (
         layers=(56,),
         needs=("targets.value", "answer"),
         generate=arithmetic.generate,
+        complete=(other_values,),
         checks=HIDDEN_NUMBER_CHECKS,
     ),
 )
