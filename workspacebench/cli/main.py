@@ -1,6 +1,8 @@
 """The `workspacebench` command. Each subcommand imports what it needs, so that `--help` is quick."""
 
+import io
 import json
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -38,6 +40,9 @@ def main() -> None:
 
     Run a family with Inspect: inspect eval workspacebench/multihop -M reader=logit
     """
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # Tokens come in every script, and a pipe may not be UTF-8.
+        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 @main.command()

@@ -56,6 +56,9 @@ def print_report(report: Report) -> None:
             for each in overall
         ]
         out.print(table(f"{subject}, bank {bank}", header, lines))
+        partial = [f"{row.family} ({row.n + row.gated_out} of {row.bank_items})" for row in rows if row.is_partial]
+        if partial:
+            out.print(f"Run on part of the bank: {', '.join(dict.fromkeys(partial))}.")
         for remark in dict.fromkeys(remark for row in rows for remark in _remarks(row)):
             out.print(visible(remark))
     for note in report.notes:
@@ -81,8 +84,6 @@ def _line(row: Row) -> Sequence[object]:
 
 
 def _remarks(row: Row) -> Iterator[str]:
-    if row.n + row.gated_out < row.bank_items:
-        yield f"{row.family} ran on {row.n + row.gated_out} of its {row.bank_items} items."
     if row.requested_layers:
         yield f"{row.reader} on {row.family} was read at layers {row.requested_layers}, by request."
     if not row.comparable:

@@ -85,7 +85,10 @@ def _validated(records: Iterable[Record], path: Path, require: Callable[[Item], 
             require(item)
         except ValueError as error:
             cause = explain(error) if isinstance(error, ValidationError) else error
-            raise BenchError(f"{where}: {cause}. docs/banks.md describes the fields.") from error
+            hint = (
+                " Fields of your own can go under `notes`, as in notes.remark." if "not a known" in str(cause) else ""
+            )
+            raise BenchError(f"{where}: {cause}. docs/banks.md describes the fields.{hint}") from error
         if item.id in items:
             raise BenchError(f"{where}: the id {item.id!r} is used twice. Give each item its own.")
         items[item.id] = item

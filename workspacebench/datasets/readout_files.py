@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
-from pydantic import BaseModel, ConfigDict, FiniteFloat, NonNegativeInt, ValidationError, model_validator
+from pydantic import BaseModel, FiniteFloat, NonNegativeInt, ValidationError, model_validator
 from pydantic_core import from_json
 
 from workspacebench.datasets.cases import Case
@@ -55,8 +55,6 @@ def exported_subject(path: Path) -> str | None:
 
 
 class _Row(BaseModel):
-    model_config = ConfigDict(strict=True)
-
     id: str | int
     layer: NonNegativeInt
     pos: int

@@ -38,7 +38,7 @@ def read_json(path: Path) -> Any:
     try:
         return from_json(read_text(path))
     except ValueError as error:
-        raise BenchError(f"{path} is not valid JSON: {error}. A file with one object a line is .jsonl.") from error
+        raise BenchError(f"{path} is not valid JSON: {error}. (One object a line needs the suffix .jsonl.)") from error
 
 
 def json_lines(path: Path) -> Iterator[Record]:
@@ -50,7 +50,7 @@ def json_lines(path: Path) -> Iterator[Record]:
                 try:
                     yield where, _an_object(from_json(line), where)
                 except ValueError as error:
-                    cause = str(error).replace("line 1 column", "column")
+                    cause = str(error).replace("line 1 column", "column").replace("line 2 column 0", "the line's end")
                     raise BenchError(f"{where}: not valid JSON ({cause}). Each line holds one object.") from error
 
 

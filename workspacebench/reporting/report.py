@@ -31,6 +31,10 @@ class Row(Figures):
     unserved_layers: list[int]
     log: str
 
+    @property
+    def is_partial(self) -> bool:
+        return self.n + self.gated_out < self.bank_items
+
 
 class Overall(BaseModel):
     reader: str
@@ -52,7 +56,7 @@ def build_report(folder: Path) -> Report:
     notes: list[str] = []
     found = [row for logged in find_runs(folder, notes) for row in _rows(logged, notes)]
     # A trial on a few items does not supersede a whole run.
-    found.sort(key=lambda row: row.n + row.gated_out >= row.bank_items)
+    found.sort(key=lambda row: not row.is_partial)
     rows = newest(found, lambda row: (row.reader, *_conditions(row)), lambda row: row.log, notes)
     order = list(FAMILIES)
     rows.sort(key=lambda row: (row.subject, row.bank, order.index(row.family), row.reader))
