@@ -3,6 +3,7 @@
 import inspect_ai
 import pytest
 import torch
+from inspect_ai.log import resolve_sample_attachments
 
 import workspacebench
 from tests.helpers import PUBLISHED, metrics, needs_published, outcomes, write_jsonl
@@ -61,7 +62,7 @@ def test_a_task_reads_what_the_python_api_reads_and_logs_its_identity(hop, qwen)
 
 def test_a_sample_shows_its_prompt_site_table_and_evidence(hop):
     log = hop("scripted", layers=2)
-    sample = log.samples[0]
+    sample = resolve_sample_attachments(log.samples[0], "full")
     shown = "\n".join(event.data for event in sample.events if event.event == "info")
     assert "It is the cat" in shown and "Read site" in shown and r"| 2 | `cats` · `` `\| ``&emsp; |" in shown
     assert sample.scores["rubric"].explanation.startswith("Layer 2, position")

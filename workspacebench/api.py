@@ -2,9 +2,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from workspacebench.datasets.items import MAX_PROMPT_CHARACTERS, Item
-from workspacebench.errors import BenchError, unknown
+from workspacebench.errors import BenchError
 from workspacebench.layers import GRID, at_same_depth, parse_layers
-from workspacebench.readers.catalog import READERS
+from workspacebench.readers.catalog import require_activation_reader
 from workspacebench.readouts import Cell, grid
 from workspacebench.subject.spec import DEFAULT_SUBJECT, SubjectSpec
 
@@ -30,8 +30,7 @@ def read(
         chat: Send `text` as a user's turn, not as plain text.
         **options: `revision`, `dtype`, `device`, and the reader's own, such as `checkpoint`.
     """
-    if reader not in READERS:
-        raise unknown("activation reader", reader, READERS)
+    require_activation_reader(reader)
     if not 0 < len(text) <= MAX_PROMPT_CHARACTERS:
         raise BenchError(f"The text has {len(text):,} characters. Give 1 to {MAX_PROMPT_CHARACTERS:,}.")
     spec = SubjectSpec.take_from(subject, options)

@@ -12,7 +12,7 @@ from workspacebench.adapting.adapt import Port
 from workspacebench.cli.tables import console, table
 from workspacebench.datasets.frozen import FrozenFamily
 from workspacebench.errors import BenchError, unknown
-from workspacebench.readers.catalog import READERS
+from workspacebench.readers.catalog import require_activation_reader
 from workspacebench.solvers.provider import Lens
 from workspacebench.subject.spec import SubjectSpec
 from workspacebench.tasks.arguments import TaskArguments
@@ -35,8 +35,8 @@ def run_adapt(
     load_dotenv(find_dotenv(usecwd=True))
     arguments = TaskArguments.parse(given | {"gate": True})
     spec = SubjectSpec.take_from(subject, model_args)
-    if reader is not None and reader not in READERS:
-        raise unknown("activation reader", reader, READERS)
+    if reader is not None:
+        require_activation_reader(reader)
     if reader is None and model_args:
         raise BenchError(f"-M {next(iter(model_args))} is an option of a reader, and no --reader is given.")
     sweeper = None if reader is None else Lens(subject=spec, reader=reader, options=model_args)

@@ -7,18 +7,19 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from workspacebench.errors import BenchError, unknown
+from workspacebench.readers import plugins
 from workspacebench.readers.protocol import Reader
 
 if TYPE_CHECKING:
     from workspacebench.subject.subject import Subject
 
-Factory = TypeVar("Factory", bound=Callable[..., Reader])
+Factory = TypeVar("Factory", bound=Callable[..., Any])
 
 
 @dataclass(frozen=True)
 class ReaderEntry:
     summary: str
-    factory: str | Callable[..., Reader]
+    factory: str | Callable[..., Any]
     ranks_tokens: bool | None = None
 
 
@@ -31,7 +32,7 @@ READERS: dict[str, ReaderEntry] = {
 
 
 def register_reader(name: str) -> Callable[[Factory], Factory]:
-    """Make a `Reader` class or factory, called as `factory(subject, **options)`, available under `name`."""
+    """Make a `Reader` class, or a function of `(vectors, layers)`, available under `name`."""
 
     def register(factory: Factory) -> Factory:
         if isinstance(getattr(READERS.get(name), "factory", None), str):
@@ -42,15 +43,42 @@ def register_reader(name: str) -> Callable[[Factory], Factory]:
     return register
 
 
-def open_reader(name: str, subject: "Subject", options: Mapping[str, Any]) -> Reader:
-    if name not in READERS:
-        raise unknown("activation reader", name, READERS)
-    factory = READERS[name].factory
-    build: Callable[..., Reader] = pkgutil.resolve_name(factory) if isinstance(factory, str) else factory
-    parameters = list(inspect.signature(build).parameters.values())[1:]
+def activation_readers() -> dict[str, str]:
+    """Each name with its summary."""
+    installed = {name: f"a plug-in, from {entry.value}" for name, entry in plugins.installed().items()}
+    return installed | {name: entry.summary for name, entry in READERS.items()}
+
+
+def is_activation_reader(name: str) -> bool:
+    return name in READERS or plugins.names_a_file(name) or name in plugins.installed()
+
+
+def require_activation_reader(name: str) -> None:
+    if not is_activation_reader(name):
+        raise unknown("activation reader", name, activation_readers())
+
+
+def open_reader(name: str, subject: "Subject", options: Mapping[str, Any]) -> tuple[Reader, dict[str, Any]]:
+    """The reader, and what identifies its code and weights."""
+    require_activation_reader(name)
+    factory, version = (READERS[name].factory, None) if name in READERS else plugins.load(name)
+    build: Callable[..., Any] = pkgutil.resolve_name(factory) if isinstance(factory, str) else factory
+    is_function = plugins.is_function_of_vectors(build)
+    parameters = list(inspect.signature(build).parameters.values())[2 if is_function else 1 :]
     if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
-        require_known_options(name, options, [parameter.name for parameter in parameters])
-    return build(subject, **options)
+        require_known_options(name, options, [each.name for each in parameters if each.name != "subject"])
+    try:
+        reader = plugins.FunctionReader(build, subject, **options) if is_function else build(subject, **options)
+    except BenchError:
+        raise
+    except Exception as error:
+        raise BenchError(f"The reader {name} cannot be built: {type(error).__name__}: {error}") from error
+    if not callable(getattr(reader, "read", None)) or not getattr(reader, "layers", None):
+        raise BenchError(
+            f"The reader {name} should be a function of (vectors, layers), or a class that is built from the subject "
+            "and has `layers` and `read`. docs/readers.md has an example of each."
+        )
+    return reader, getattr(reader, "identity", {}) | ({} if version is None else {"plugin_version": version})
 
 
 def require_known_options(reader: str, options: Mapping[str, Any], known: list[str]) -> None:

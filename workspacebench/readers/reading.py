@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from workspacebench.errors import BenchError
-from workspacebench.readers.catalog import open_reader
+from workspacebench.readers.catalog import READERS, open_reader
 from workspacebench.readouts import Readout
 from workspacebench.subject.capture import CaptureRequest, capture
 from workspacebench.subject.memory import Budget, is_out_of_memory
@@ -22,8 +22,7 @@ class ReadJob:
     def __init__(self, subject: Subject, name: str, options: Mapping[str, Any]) -> None:
         self.subject = subject
         self.name = name
-        self.reader = open_reader(name, subject, options)
-        self.identity: dict[str, Any] = getattr(self.reader, "identity", {})
+        self.reader, self.identity = open_reader(name, subject, options)
         self._budget = Budget(_CELLS_A_CALL, "cells")
 
     def layers(self, wanted: Sequence[int], *, explicit: bool) -> list[int]:
@@ -71,13 +70,13 @@ class ReadJob:
         return readouts
 
 
-_jobs: dict[tuple[Subject, str, str], ReadJob] = {}
+_jobs: dict[tuple[object, ...], ReadJob] = {}
 
 
 def read_job(subject: Subject, name: str, options: Mapping[str, Any]) -> ReadJob:
-    """Tasks share a job, and so its batches and loaded weights, for as long as its checkpoint is unchanged."""
+    """Tasks share a job, and so its batches and loaded weights, while its code and checkpoint are unchanged."""
     job = ReadJob(subject, name, options)
-    key = (subject, name, json.dumps(options, sort_keys=True, default=str))
-    if key not in _jobs or _jobs[key].identity != job.identity or type(_jobs[key].reader) is not type(job.reader):
+    key = (subject, name, READERS.get(name), json.dumps(options, sort_keys=True, default=str))
+    if key not in _jobs or _jobs[key].identity != job.identity:
         _jobs[key] = job
     return _jobs[key]

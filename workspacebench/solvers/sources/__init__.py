@@ -1,7 +1,7 @@
 """Where a task's cases and readouts come from."""
 
 from workspacebench.errors import BenchError, unknown
-from workspacebench.readers.catalog import READERS
+from workspacebench.readers.catalog import activation_readers, is_activation_reader
 from workspacebench.solvers.provider import Lens
 from workspacebench.solvers.sources.activations import ActivationSource
 from workspacebench.solvers.sources.base import Source
@@ -10,13 +10,12 @@ from workspacebench.solvers.sources.files import FileSource
 
 
 def reader_summaries() -> dict[str, str]:
-    readers = {name: entry.summary for name, entry in READERS.items()}
     baselines = {name: baseline.summary for name, baseline in BASELINES.items()}
-    return readers | baselines | {"file": "readouts made elsewhere, as JSONL"}
+    return activation_readers() | baselines | {"file": "readouts made elsewhere, as JSONL"}
 
 
 def source_class(lens: Lens) -> type[Source]:
-    if lens.reader in READERS:
+    if is_activation_reader(lens.reader):
         return ActivationSource
     if lens.reader not in reader_summaries():
         raise unknown("reader", lens.reader, reader_summaries())

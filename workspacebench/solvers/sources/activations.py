@@ -22,7 +22,7 @@ class ActivationSource(SubjectSource):
         super().__init__(lens, family, arguments, bank)
         self._job = self.session.reader(lens.reader, lens.options)
         self._strangers = Strangers([case.item for case in self.cases], arguments.seed)
-        self.ranks_tokens = READERS[lens.reader].ranks_tokens
+        self.ranks_tokens = READERS[lens.reader].ranks_tokens if lens.reader in READERS else None
         self.run.reader_identity = self._job.identity
         self.plan_layers()
         for case in self.cases if lens.shuffle else ():
