@@ -64,7 +64,7 @@ def test_a_sample_shows_its_prompt_site_table_and_evidence(hop):
     log = hop("scripted", layers=2)
     sample = resolve_sample_attachments(log.samples[0], "full")
     shown = "\n".join(event.data for event in sample.events if event.event == "info")
-    assert "It is the cat" in shown and "Read site" in shown and r"| 2 | `cats` · `` `\| ``&emsp; |" in shown
+    assert "It is the cat" in shown and "Read site" in shown and r"| 2 | `cats` · `` `\| ``" in shown
     assert sample.scores["rubric"].explanation.startswith("Layer 2, position")
     assert (metrics(log)["score"], metrics(log)["null"]) == (pytest.approx(1 / 3), pytest.approx(1 / 3))
 

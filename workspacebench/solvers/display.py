@@ -9,7 +9,8 @@ _MOST_POSITIONS = 24
 _POSITIONS_A_TABLE = 6
 _TOKENS_A_CELL = 4
 _CHARACTERS_A_CELL = 160
-_GAP = "&emsp;"  # the viewer's table cells have no padding
+# The viewer's table cells have no padding. The joiner keeps the wide space from being trimmed.
+_GAP = "\N{EM SPACE}\N{WORD JOINER}"
 
 
 def describe_case(case: Case) -> str:
@@ -37,7 +38,9 @@ def describe_reading(case: Case, reading: Reading) -> str:
     shown = list(names)[-_MOST_POSITIONS:]
     regions = case.item.positions or {"scored": list(names)}
     sites = [
-        f"**Read site ({region}):** " + ", ".join(names[each] for each in positions if each in shown)
+        f"**Read site ({region}):** "
+        + ("" if set(positions) <= set(shown) else f"{len(positions)} tokens, ending with ")
+        + ", ".join(names[each] for each in positions if each in shown)
         for region, positions in regions.items()
         if set(positions) & set(shown)
     ]
