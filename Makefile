@@ -9,7 +9,7 @@ setup: .venv/.installed
 
 .venv/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install "$(TORCH)" -e ".[dev]"
+	$(BIN)/python -m pip install $(PIP_OPTIONS) "$(TORCH)" -e ".[dev]"
 	touch $@
 
 demo: setup
