@@ -10,7 +10,8 @@ from tests.helpers import metrics, outcomes, write_jsonl
 from tests.scripted_judge import Script
 from workspacebench import TextReadout, register_reader
 from workspacebench.datasets.readout_files import Companion
-from workspacebench.fitting.jlens import FitSettings, fit_jlens
+from workspacebench.fitting.harness import FitSettings
+from workspacebench.fitting.jlens import fit_jlens
 from workspacebench.reporting.export import export
 from workspacebench.tasks.families import FAMILIES
 

@@ -9,6 +9,7 @@ from tests.helpers import write_jsonl
 from workspacebench.errors import BenchError
 from workspacebench.fitting import jlens as fitting
 from workspacebench.fitting.corpus import DEFAULT_CORPUS, load_passages
+from workspacebench.fitting.harness import FitSettings
 from workspacebench.fitting.jacobian import passage_jacobians
 from workspacebench.readers import jlens
 from workspacebench.readers.checkpoints import Published, find_checkpoint
@@ -32,7 +33,7 @@ def published_layout(path, *, width=64, stacked=False, **more):
 
 
 def fit(subject, out=None, **settings):
-    settings = fitting.FitSettings(**{"passages": 2, "tokens": 10} | settings)
+    settings = FitSettings(**{"passages": 2, "tokens": 10} | settings)
     return fitting.fit_jlens(subject, settings, out, Console(file=io.StringIO()))
 
 
@@ -57,7 +58,7 @@ def test_both_formulas_match_a_cell_by_cell_computation(qwen, tmp_path, formula,
 def test_the_published_file_defaults_to_the_benchmarks_formula(qwen, tmp_path, monkeypatch):
     published_layout(path := tmp_path / "lens.pt")
     assert JLens(qwen, checkpoint=str(path)).identity == {"checkpoint_sha256": file_hash(path), "formula": "standard"}
-    monkeypatch.setattr(jlens, "PUBLISHED", Published("a/b", "c", "d", file_hash(path)))
+    monkeypatch.setitem(jlens.PUBLISHED, "jlens", Published("a/b", "c", "d", file_hash(path)))
     assert JLens(qwen, checkpoint=str(path), other_subject=True).identity["formula"] == "benchmark"
     with pytest.raises(BenchError, match=r"fitted on Qwen/Qwen3\.6-27B"):
         JLens(qwen, checkpoint=str(path))
@@ -70,15 +71,15 @@ def test_the_published_download_is_pinned_and_its_hash_checked(tmp_path, monkeyp
         "workspacebench.readers.checkpoints.hf_hub_download", lambda *a, **k: asked.append((a, k)) or path
     )
     with pytest.raises(BenchError, match="its hash differs"):
-        find_checkpoint("jlens", DEFAULT_SUBJECT, None, jlens.PUBLISHED)
+        find_checkpoint("jlens", DEFAULT_SUBJECT, None, jlens.PUBLISHED["jlens"])
     assert asked[0][1] == {"revision": "b25d72a96b79c8e309d6625955a98751da47e67a"}
-    assert find_checkpoint("jlens", "any", "owner/repo/deep/lens.pt@v1", jlens.PUBLISHED).path == path
+    assert find_checkpoint("jlens", "any", "owner/repo/deep/lens.pt@v1", jlens.PUBLISHED["jlens"]).path == path
     assert asked[1] == (("owner/repo", "deep/lens.pt"), {"revision": "v1"})
 
 
 def test_a_lens_for_another_model_fails_or_warns(qwen, subject_of, tmp_path, caplog):
     published_layout(tmp_path / "narrow.pt", width=32)
-    with pytest.raises(BenchError, match=r"another model.*\(32, 32\).*64 wide"):
+    with pytest.raises(BenchError, match=r"another model.*32 wide.*64 wide"):
         JLens(qwen, checkpoint=str(tmp_path / "narrow.pt"))
     with pytest.raises(BenchError, match=r"another model: it was fitted on .*llama"):
         JLens(qwen, checkpoint=str(fit(subject_of("llama"))))

@@ -207,6 +207,7 @@ def test_the_largest_items_keep_their_readouts_out_of_the_metadata(judge_file):
 
 
 VERSIONS = {
+    "label_feature": (1, "197d1583fa"),
     "summarize": (1, "4bb90a75bc"),
     "choose": (1, "e56b40ee47"),
     "select": (1, "42530c93e9"),

@@ -35,7 +35,7 @@ def _trained_tokenizer():
     )
     frequent = ["三", " золота", "assistant", "user", "\n\n"] * 300
     tokenizer.train_from_iterator([*DEFAULT_CORPUS.read_text(encoding="utf-8").splitlines(), *frequent], trainer)
-    tokenizer.add_tokens(["<think>", "</think>"])
+    tokenizer.add_tokens(["<think>", "</think>", "㈜"])
     return tokenizer.to_str()
 
 

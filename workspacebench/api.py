@@ -43,6 +43,8 @@ def read(
 
     opened = open_subject(spec)
     job = read_job(opened, reader, options)
+    if getattr(job.reader, "needs_labeller", False):
+        raise BenchError("labels=model needs a task's labeller role. Here, give a labels file or leave `labels` out.")
     served = job.layers(wanted or at_same_depth(GRID, opened.n_layers), explicit=wanted is not None)
     render = opened.renderer.render(Item(id="text", prompt=text, render="chat" if chat else "plain"))
     length = len(render.ids)

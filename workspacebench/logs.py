@@ -61,6 +61,7 @@ class Reading:
 
     cells: list[Cell] = field(default_factory=list)
     missing: int = 0
+    judge_calls: int = 0
 
 
 class Store(Protocol):
@@ -83,6 +84,7 @@ def reading_entry(reading: Reading) -> tuple[str, str]:
     stored = {
         "format": LOG_FORMAT,
         "missing": reading.missing,
+        "judge_calls": reading.judge_calls,
         "cells": [cell.to_row() for cell in reading.cells],
     }
     return _READING_KEY, json.dumps(stored, ensure_ascii=False)
@@ -101,4 +103,4 @@ def stored_reading(store: Store) -> Reading:
         return Reading()
     stored = json.loads(text)
     require_known_format(stored["format"], "This log")
-    return Reading([Cell.from_row(row) for row in stored["cells"]], stored["missing"])
+    return Reading([Cell.from_row(row) for row in stored["cells"]], stored["missing"], stored.get("judge_calls", 0))

@@ -8,7 +8,8 @@ import inspect_ai
 
 from workspacebench.cli.tables import console, print_report
 from workspacebench.errors import BenchError
-from workspacebench.fitting.jlens import FitSettings, fit_jlens
+from workspacebench.fitting.harness import FitSettings
+from workspacebench.fitting.jlens import fit_jlens
 from workspacebench.readers.checkpoints import fitted_path
 from workspacebench.reporting.report import build_report
 from workspacebench.subject.spec import SubjectSpec

@@ -1,7 +1,11 @@
 """The `workspacebench` command. Each subcommand imports what it needs, so that `--help` is quick."""
 
+import importlib.util
 import io
 import json
+import os
+import pkgutil
+import shlex
 import sys
 from pathlib import Path
 from typing import Any
@@ -10,6 +14,7 @@ import click
 
 from workspacebench import api
 from workspacebench.assignments import parse_assignments
+from workspacebench.errors import BenchError, unknown
 from workspacebench.layers import parse_layers
 from workspacebench.subject.spec import DEFAULT_SUBJECT, SMALL_SUBJECT, SubjectSpec
 
@@ -31,6 +36,7 @@ _model_args = click.option(
 )
 _log_dir = click.argument("log_dir", type=click.Path(path_type=Path))
 _FOLDER = click.Path(path_type=Path, file_okay=False)
+_FITTERS = {"jlens": "jlens", "rlens": "jlens", "tuned": "tuned", "template": "template", "sae": "sae"}
 
 
 @click.group()
@@ -105,13 +111,16 @@ def read(
 
 
 @main.command()
-@click.argument("reader", type=click.Choice(["jlens"]))
+@click.argument("reader", type=click.Choice(list(_FITTERS), case_sensitive=False))
 @_subject
 @click.option("--corpus", help="A .txt file (a passage a line), a .jsonl file, or a hub dataset. Default: built in.")
 @_layers
-@click.option("--passages", type=click.IntRange(min=1), help="How many to fit on. Default: 25 on a GPU, else 3.")
-@click.option("--tokens", type=click.IntRange(min=2), help="Tokens of each passage. Default: 128 on a GPU, else 32.")
-@click.option("--skip", type=click.IntRange(min=0), help="Opening positions left out. Default: a quarter, at most 16.")
+@click.option("--passages", type=click.IntRange(min=1), help="How many to fit on. docs/fitting.md has the defaults.")
+@click.option("--tokens", type=click.IntRange(min=2), help="Tokens of each passage.")
+@click.option("--skip", type=click.IntRange(min=0), help="jlens, rlens: opening positions left out.")
+@click.option("--words", type=click.Path(path_type=Path), help="template: a file of words or phrases, one a line.")
+@click.option("--features", type=click.IntRange(min=1), help="sae: its size. Default: 8 times the subject's width.")
+@click.option("--active", type=click.IntRange(min=1), help="sae: features active at a token. Default: 32.")
 @click.option("--out", type=click.Path(path_type=Path, dir_okay=False), help="Default: a file in the cache.")
 @_model_args
 def fit(reader: str, subject: str, out: Path | None, model_args: dict[str, Any], **settings: Any) -> None:
@@ -121,10 +130,62 @@ def fit(reader: str, subject: str, out: Path | None, model_args: dict[str, Any],
         raise click.UsageError(f"-M takes dtype, device and revision here, not {name}.")
 
     from workspacebench.cli.tables import console
-    from workspacebench.fitting.jlens import FitSettings, fit_jlens
+    from workspacebench.fitting.harness import FitSettings
+    from workspacebench.fitting.processes import Processes
     from workspacebench.subject.subject import open_subject
 
-    click.echo(fit_jlens(open_subject(spec), FitSettings(**settings), out, console(stderr=True)))
+    processes = Processes.launched()
+    fitter = pkgutil.resolve_name(f"workspacebench.fitting.{_FITTERS[reader]}:fit_{reader}")
+    stored = fitter(open_subject(processes.placed(spec)), FitSettings(**settings), out, console(stderr=True))
+    if processes.is_main:
+        click.echo(stored)
+
+
+@main.command(context_settings={"ignore_unknown_options": True})
+@click.option("--reader", type=click.Choice(["oracle", "oracle-sft"]), default="oracle", show_default=True)
+@_subject
+@click.option("--port", type=click.IntRange(1, 65_535), default=8_000, show_default=True)
+@click.option("--print", "only_print", is_flag=True, help="Prepare the adapter and print the command.")
+@_model_args
+@click.argument("vllm_options", nargs=-1, type=click.UNPROCESSED)
+def serve(
+    reader: str, subject: str, port: int, only_print: bool, model_args: dict[str, Any], vllm_options: tuple[str, ...]
+) -> None:
+    """Start a vLLM server for an Oracle lens, on 127.0.0.1. Options that are not listed here go to vLLM."""
+    if not only_print and importlib.util.find_spec("vllm") is None:
+        raise BenchError('vLLM is not installed. On Linux: pip install "workspacebench[vllm]". --print needs none.')
+
+    from workspacebench.readers.catalog import open_reader
+    from workspacebench.readers.oracle import OracleLens
+    from workspacebench.readers.serving import serve_command
+    from workspacebench.subject.subject import open_subject
+
+    spec = SubjectSpec.take_from(subject, model_args)
+    lens, _ = open_reader(reader, open_subject(spec), model_args)
+    assert isinstance(lens, OracleLens)
+    command = serve_command(lens, port, [*(["--dtype", spec.dtype] if spec.dtype else []), *vllm_options])
+    click.echo(shlex.join(command), err=not only_print)
+    if not only_print:
+        click.echo(f"When it is up, read with: -M engine=vllm -M engine_url=http://127.0.0.1:{port}", err=True)
+        os.execv(command[0], command)
+
+
+@main.command()
+@click.option("--clear", "cleared", multiple=True, metavar="PART", help="Such as activations. Verdicts cost money.")
+def cache(cleared: tuple[str, ...]) -> None:
+    """Show the size of each part of the cache, or clear one."""
+    from workspacebench.caching import activations_folder, cache_parts, clear, sized_files
+    from workspacebench.cli.tables import console, table
+    from workspacebench.storage import cache_folder
+
+    parts = {"activations": activations_folder()} | cache_parts()
+    for name in set(cleared) - parts.keys():
+        raise unknown("part of the cache", name, parts)
+    for name in cleared:
+        clear(parts[name])
+    rows = ((name, f"{sum(size for _, size, _ in sized_files(path)) / 2**20:,.1f}") for name, path in parts.items())
+    click.echo(cache_folder())
+    console().print(table("Cache", ("part", "MiB"), rows))
 
 
 @main.command()

@@ -1,19 +1,28 @@
 """The passages on which a lens is fitted."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import torch
+
 from workspacebench.datasets.records import json_lines
 from workspacebench.errors import BenchError
+from workspacebench.fitting.own_text import Passage, own_passages
+from workspacebench.fitting.processes import Processes
+from workspacebench.notices import say
 from workspacebench.storage import reading
+from workspacebench.subject.capture import CaptureRequest, capture
 from workspacebench.subject.subject import Subject
 
 DEFAULT_CORPUS = Path(__file__).with_name("corpus.txt")
 
 _CHARACTERS_A_TOKEN = 64  # more than any token has, so a long document is never tokenized whole
 _MOST_SKIPPED = 100_000
+_SHORTEST = 8
+_HELD_OUT_SHARE = 16
+_MOST_HELD_OUT = 64
 
 
 @dataclass(frozen=True)
@@ -35,6 +44,47 @@ def load_passages(subject: Subject, corpus: str | None, count: int, *, longest: 
         if len(kept) == count:
             break
     return Passages(kept, too_short)
+
+
+def passages_for(
+    subject: Subject,
+    corpus: str | None,
+    count: int,
+    tokens: int,
+    processes: Processes | None = None,
+    tell: Callable[[str], None] = say,
+    topics: Sequence[str] = (),
+) -> list[Passage]:
+    """Up to `count` passages of a corpus, or else of the subject's own text."""
+    if not _SHORTEST <= tokens <= subject.max_tokens // 2:
+        raise BenchError(f"--tokens must be from {_SHORTEST} to {subject.max_tokens // 2}.")
+    if corpus is None:
+        return own_passages(subject, count, tokens, processes or Processes(), tell, topics)
+    found = load_passages(subject, corpus, count, longest=tokens, shortest=_SHORTEST)
+    left_out = f" {found.too_short} had fewer than {_SHORTEST} tokens and are left out." if found.too_short else ""
+    if not found.ids:
+        raise BenchError(f"The corpus {corpus} has no passage to use.{left_out} Give one passage a line.")
+    tell(f"Using the first {tokens} tokens of {len(found.ids):,} passages of {corpus}.{left_out}")
+    # The first position's activations are many times larger than the others'.
+    return [Passage(ids, 1) for ids in found.ids]
+
+
+def held_out(passages: list[Passage], wanted: int | None) -> tuple[list[Passage], list[Passage]]:
+    """Those to fit on, and those to measure on. `wanted` is how many the user asked for."""
+    if len(passages) < max(2, wanted or 0):
+        raise BenchError(
+            f"There are {len(passages)} passages, and {max(2, wanted or 0)} are wanted. "
+            "Change --passages, or give a larger --corpus, with one passage a line."
+        )
+    apart = min(_MOST_HELD_OUT, max(1, len(passages) // _HELD_OUT_SHARE))
+    return passages[:-apart], passages[-apart:]
+
+
+def stream_of(subject: Subject, passages: Sequence[Passage], layers: Sequence[int]) -> torch.Tensor:
+    """[layers, positions, width], with the passages' positions one after another."""
+    requests = [CaptureRequest(each.ids, layers, each.positions) for each in passages]
+    found = {each: vectors for done in capture(subject, requests) for each, vectors in zip(*done, strict=True)}
+    return torch.cat([torch.empty(len(layers), 0, subject.width), *(found[each] for each in requests)], dim=1)
 
 
 def _texts(corpus: str | None) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""The Jacobian of the last block's output with respect to earlier ones, for one passage."""
+"""The Jacobian of a late block's output with respect to earlier ones, for one passage."""
 
 import gc
 from collections.abc import Callable, Sequence
@@ -24,17 +24,20 @@ def passage_jacobians(
     layers: Sequence[int],
     skip: int,
     on_rows: Callable[[int], None] = lambda rows: None,
+    target: int | None = None,
 ) -> dict[int, torch.Tensor]:
     """J[L] = mean over p of (sum over q >= p of d h_last[q] / d h_L[p]), for p and q from `skip` to the last but one.
 
-    Each backward pass over k copies of the passage gives k rows of every layer's matrix.
+    Each backward pass over k copies of the passage gives k rows of every layer's matrix. `target` takes the last
+    block's place.
     """
     tokens = _TOKENS_A_PASS_ON_CPU if subject.device.type == "cpu" else _TOKENS_A_PASS
     copies = max(1, min(subject.width, tokens // len(ids)))
+    last = subject.n_layers - 1 if target is None else target
     while copies:
         try:
             # No kept position can see the last token, so it is left out.
-            return _jacobians(subject, ids[:-1], sorted(layers), skip, copies, on_rows)
+            return _jacobians(subject, ids[:-1], sorted(layers), last, skip, copies, on_rows)
         except RuntimeError as error:
             if not is_out_of_memory(error):
                 raise
@@ -65,7 +68,13 @@ class _ConstantOpening:
 
 @torch.enable_grad()
 def _jacobians(
-    subject: Subject, ids: Sequence[int], layers: list[int], skip: int, copies: int, on_rows: Callable[[int], None]
+    subject: Subject,
+    ids: Sequence[int],
+    layers: list[int],
+    last: int,
+    skip: int,
+    copies: int,
+    on_rows: Callable[[int], None],
 ) -> dict[int, torch.Tensor]:
     streams: dict[int, torch.Tensor] = {}
 
@@ -73,9 +82,8 @@ def _jacobians(
         # The weights are frozen, so the graph starts at the first layer that is fitted.
         streams[layer] = residual(output).requires_grad_()
 
-    last = subject.n_layers - 1
     with ExitStack() as hooks:
-        for layer in (*layers, last):
+        for layer in {*layers, last}:
             hooks.enter_context(subject.blocks[layer].register_forward_hook(partial(keep, layer)))
         opening = _ConstantOpening((copies, len(ids)), skip)
         for module in position_wise(subject.blocks) if skip else ():

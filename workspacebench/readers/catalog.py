@@ -6,7 +6,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from workspacebench.errors import BenchError, unknown
+from pydantic import ValidationError
+
+from workspacebench.errors import BenchError, explain, unknown
 from workspacebench.readers import plugins
 from workspacebench.readers.protocol import Reader
 
@@ -23,11 +25,24 @@ class ReaderEntry:
     ranks_tokens: bool | None = None
 
 
+def _built_in(summary: str, where: str, *, ranks_tokens: bool) -> ReaderEntry:
+    return ReaderEntry(summary, f"workspacebench.readers.{where}", ranks_tokens)
+
+
 READERS: dict[str, ReaderEntry] = {
-    "logit": ReaderEntry("the subject's own final norm and head", "workspacebench.readers.logit:LogitLens", True),
-    "jlens": ReaderEntry(
-        "the mean Jacobian to the last block, then the head", "workspacebench.readers.jlens:JLens", True
+    "logit": _built_in("the subject's own final norm and head", "logit:LogitLens", ranks_tokens=True),
+    "jlens": _built_in("the mean Jacobian to the last block, then the head", "jlens:JLens", ranks_tokens=True),
+    "rlens": _built_in("the same under relevance propagation's rules", "jlens:RLens", ranks_tokens=True),
+    "tuned": _built_in("a trained affine map, then the head", "tuned:TunedLens", ranks_tokens=True),
+    "template": _built_in("the words whose mean activations are nearest", "template:TemplateLens", ranks_tokens=True),
+    "sae": _built_in("the labels of the most active features", "sae:SparseAutoencoder", ranks_tokens=True),
+    "patchscopes": _built_in(
+        "the subject's description of a patched token", "patchscopes:Patchscopes", ranks_tokens=False
     ),
+    "nla": _built_in("a natural language autoencoder's explanation", "nla:NLA", ranks_tokens=False),
+    "nla-sft": _built_in("the same, before its RL", "nla:SupervisedNLA", ranks_tokens=False),
+    "oracle": _built_in("the Oracle lens's bullets of concepts", "oracle:OracleLens", ranks_tokens=False),
+    "oracle-sft": _built_in("the same, before its RL", "oracle:SupervisedOracleLens", ranks_tokens=False),
 }
 
 
@@ -71,6 +86,8 @@ def open_reader(name: str, subject: "Subject", options: Mapping[str, Any]) -> tu
         reader = plugins.FunctionReader(build, subject, **options) if is_function else build(subject, **options)
     except BenchError:
         raise
+    except ValidationError as error:
+        raise BenchError(f"Bad option of the reader {name}: {explain(error)}.") from error
     except Exception as error:
         raise BenchError(f"The reader {name} cannot be built: {type(error).__name__}: {error}") from error
     if not callable(getattr(reader, "read", None)) or not getattr(reader, "layers", None):

@@ -2,11 +2,13 @@
 
 import re
 import shlex
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from huggingface_hub import hf_hub_download, list_repo_files
-from huggingface_hub.errors import HfHubHTTPError, HFValidationError
+from huggingface_hub.errors import HfHubHTTPError, HFValidationError, RemoteEntryNotFoundError
 
 from workspacebench.errors import BenchError
 from workspacebench.seeding import digest
@@ -14,66 +16,121 @@ from workspacebench.storage import cache_folder, file_hash
 from workspacebench.subject.spec import DEFAULT_SUBJECT
 
 _HUB_ID = re.compile(r"(?P<repo>\w[\w.-]*/[\w.-]+)(?:/(?P<file>[^@]+))?(?:@(?P<revision>[\w./-]+))?")
+_FILE_SUFFIXES = (".pt", ".safetensors", ".yaml")
+_FITTED_NAMES = {"template": "template.safetensors", "oracle": "oracle", "oracle-sft": "oracle-sft"}
 
 
 @dataclass(frozen=True)
 class Published:
     repo: str
-    revision: str
+    revision: str | None
     file: str
-    sha256: str
+    sha256: str | None = None
+
+    def fetch(self) -> Path:
+        with _downloading(self.repo, self.file):
+            path = Path(hf_hub_download(self.repo, self.file, revision=self.revision))
+        if self.sha256 is not None and file_hash(path) != self.sha256:
+            raise BenchError(f"{path.resolve()} is not the published file: its hash differs. Delete it and run again.")
+        return path
 
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """A reader's main file."""
+
     path: Path
     sha256: str
+    origin: Published | None = None
+
+    @classmethod
+    def at(cls, place: Path | Published) -> "Checkpoint":
+        if isinstance(place, Path):
+            return cls(place, file_hash(place))
+        path = place.fetch()
+        return cls(path, place.sha256 or file_hash(path), place)
+
+    def beside(self, name: str) -> Path | None:
+        """A file that belongs with it, fetched if need be."""
+        if (path := self.path.parent / name).is_file():
+            return path
+        if self.origin is None:
+            return None
+        file = str(PurePosixPath(self.origin.file).parent / name)
+        try:
+            return Published(self.origin.repo, self.origin.revision, file).fetch()
+        except BenchError as error:
+            if isinstance(error.__cause__, RemoteEntryNotFoundError):
+                return None
+            raise
 
 
 def fitted_path(reader: str, subject: str) -> Path:
     folder = Path(subject).expanduser()
     name = f"{folder.resolve().name}-{digest(str(folder.resolve()))[:8]}" if folder.is_dir() else subject
-    return cache_folder() / "lenses" / name.replace("/", "--") / f"{reader}.pt"
+    return cache_folder() / "lenses" / name.replace("/", "--") / _FITTED_NAMES.get(reader, f"{reader}.pt")
 
 
 def fit_command(reader: str, subject: str) -> str:
-    return f"workspacebench fit {reader} --subject {shlex.quote(subject)}"
+    return f"workspacebench fit {reader.removesuffix('-sft')} --subject {shlex.quote(subject)}"
 
 
-def find_checkpoint(reader: str, subject: str, requested: str | None, published: Published) -> Checkpoint:
+def find_checkpoint(
+    reader: str,
+    subject: str,
+    requested: str | Path | None,
+    published: Published | None,
+    main_files: Sequence[str] = ("*.pt",),
+) -> Checkpoint:
+    """`main_files` are the patterns by which the main file is known in a folder or a hub repository."""
     if requested is not None:
-        path = _requested_path(str(requested))
-    elif subject == DEFAULT_SUBJECT:
-        path = _download(published.repo, published.file, published.revision)
-        if file_hash(path) != published.sha256:
-            raise BenchError(f"{path.resolve()} is not the published file: its hash differs. Delete it and run again.")
-    elif not (path := fitted_path(reader, subject)).is_file():
+        found = _requested(str(requested), main_files)
+    elif subject == DEFAULT_SUBJECT and published is not None:
+        found = published
+    elif (fitted := fitted_path(reader, subject)).exists():
+        found = _requested(str(fitted), main_files)
+    else:
         raise BenchError(f"No {reader} has been fitted for {subject}. Fit one with:\n  {fit_command(reader, subject)}")
-    return Checkpoint(path, file_hash(path))
+    return Checkpoint.at(found)
 
 
-def _requested_path(requested: str) -> Path:
+def _requested(requested: str, main_files: Sequence[str]) -> Path | Published:
     path = Path(requested).expanduser()
     if path.is_file():
         return path
+    if path.is_dir():
+        names = [each.relative_to(path).as_posix() for pattern in main_files for each in path.rglob(pattern)]
+        return path / _main_file(names, main_files, str(path))
     on_hub = _HUB_ID.fullmatch(requested)
-    if on_hub is None or Path(path.parts[0]).exists() or on_hub["repo"].endswith(".pt"):
+    if on_hub is None or Path(path.parts[0]).exists() or on_hub["repo"].endswith(_FILE_SUFFIXES):
         raise BenchError(
-            f"The checkpoint {requested} is not a file. Give a path, or a hub id: OWNER/REPO/FILE[@REVISION]."
+            f"The checkpoint {requested} is not a file or a folder. Give a path, or a hub id: "
+            "OWNER/REPO[/PATH][@REVISION]."
         )
-    return _download(on_hub["repo"], on_hub["file"], on_hub["revision"])
+    repo, inside, revision = on_hub["repo"], (on_hub["file"] or "").strip("/"), on_hub["revision"]
+    if not inside.endswith(_FILE_SUFFIXES):
+        with _downloading(repo, "the list of files"):
+            names = [name for name in list_repo_files(repo, revision=revision) if Path(name).is_relative_to(inside)]
+        inside = _main_file(names, main_files, f"{repo}/{inside}".rstrip("/"))
+    return Published(repo, revision, inside)
 
 
-def _download(repo: str, file: str | None, revision: str | None) -> Path:
+def _main_file(names: Sequence[str], patterns: Sequence[str], place: str) -> str:
+    matching = sorted({name for name in names if any(PurePosixPath(name).match(each) for each in patterns)})
+    if len(matching) == 1:
+        return matching[0]
+    listed = f": {', '.join(matching[:6])}{', ...' if len(matching) > 6 else ''}" if matching else ""
+    raise BenchError(
+        f"{place} holds {len(matching)} files named {' or '.join(patterns)}{listed}. Name one file as `checkpoint`."
+    )
+
+
+@contextmanager
+def _downloading(repo: str, what: str) -> Iterator[None]:
     try:
-        if file is None:
-            files = [name for name in list_repo_files(repo, revision=revision) if name.endswith(".pt")]
-            if len(files) != 1:
-                raise BenchError(f"{repo} holds {len(files)} .pt files. Name one, as {repo}/FILE.")
-            file = files[0]
-        return Path(hf_hub_download(repo, file, revision=revision))
+        yield
     except (OSError, HfHubHTTPError, HFValidationError) as error:
         raise BenchError(
-            f"Cannot download {file or 'a checkpoint'} from {repo}: {str(error).splitlines()[0]}\n"
+            f"Cannot download {what} from {repo}: {str(error).splitlines()[0]}\n"
             "Check the name and the connection, or give a local file as `checkpoint`."
         ) from error

@@ -1,7 +1,6 @@
-"""The J-lens file: one matrix a layer, in the layout of Anthropic's jlens library."""
+"""The J- and R-lens file: one matrix a layer, in the layout of Anthropic's jlens library."""
 
-import logging
-import pickle
+import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,13 +8,7 @@ from typing import Any
 import torch
 
 from workspacebench.errors import BenchError
-from workspacebench.readers.checkpoints import fit_command
-from workspacebench.storage import atomically
-from workspacebench.subject.subject import Subject
-
-logger = logging.getLogger(__name__)
-
-LENS_FORMAT = 1
+from workspacebench.readers.weights import LENS_FORMAT, load_torch, save_torch
 
 
 @dataclass(frozen=True)
@@ -28,52 +21,40 @@ class Jacobians:
 
     @classmethod
     def load(cls, path: Path) -> "Jacobians":
-        """The file is mapped, not read, so layers that are never used cost nothing."""
-        try:
-            stored = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
-        except (RuntimeError, OSError, EOFError, pickle.UnpicklingError) as error:
+        stored = load_torch(path)
+        if not {"J", "source_layers"} <= stored.keys():
             raise BenchError(
-                f"{path} is damaged, or is not a torch file of plain tensors. Download or fit the lens again."
-            ) from error
-        if not isinstance(stored, dict) or not {"J", "source_layers"} <= stored.keys():
-            found = list(stored)[:8] if isinstance(stored, dict) else type(stored).__name__
-            raise BenchError(f"{path} is not a J-lens: it should hold `J` and `source_layers`, and holds {found}.")
-        provenance = dict(stored.get("provenance") or {})
-        if provenance.get("workspacebench_format", LENS_FORMAT) > LENS_FORMAT:
-            raise BenchError(f"{path} was written by a later workspacebench. Upgrade to open it.")
+                f"{path} is not a J- or R-lens: it should hold `J` and `source_layers`, and holds {list(stored)[:8]}."
+            )
         layers = [int(layer) for layer in stored["source_layers"]]
         if len(layers) != len(stored["J"]):
             raise BenchError(f"{path} names {len(layers)} layers but holds {len(stored['J'])} matrices. Fit it again.")
         pairs = stored["J"].items() if isinstance(stored["J"], dict) else zip(layers, stored["J"], strict=True)
-        return cls({int(layer): matrix for layer, matrix in pairs}, int(stored.get("n_prompts", 0)), provenance)
+        matrices = {int(layer): matrix for layer, matrix in pairs}
+        shapes = sorted({tuple(matrix.shape) for matrix in matrices.values()})
+        if len(shapes) != 1 or shapes[0] != (shapes[0][0],) * 2:
+            raise BenchError(f"{path} should hold square matrices of one size, and holds {shapes}. Fit it again.")
+        return cls(matrices, int(stored.get("n_prompts", 0)), dict(stored.get("provenance") or {}))
 
     def save(self, path: Path) -> None:
         stored = {
             "J": self.matrices,
             "source_layers": sorted(self.matrices),
             "n_prompts": self.n_prompts,
-            "d_model": len(next(iter(self.matrices.values()))),
-            "provenance": self.provenance | {"workspacebench_format": LENS_FORMAT},
+            "d_model": self.width,
+            "provenance": {"workspacebench_format": LENS_FORMAT} | self.provenance,
         }
-        with atomically(path) as temporary, temporary.open("wb") as file:
-            torch.save(stored, file)
+        save_torch(stored, path)
 
-    def require_shape_of(self, subject: Subject, path: Path) -> None:
-        shapes = {tuple(matrix.shape) for matrix in self.matrices.values()}
-        if shapes != {(subject.width, subject.width)} or max(self.matrices) >= subject.n_layers:
-            raise BenchError(
-                f"{path} is a lens for another model: it has matrices of shape {sorted(shapes)} up to layer "
-                f"{max(self.matrices, default=None)}, and {subject.name} is {subject.width} wide with "
-                f"{subject.n_layers} layers. Fit one with:\n  {fit_command('jlens', subject.name)}"
-            )
+    @property
+    def width(self) -> int:
+        return len(next(iter(self.matrices.values())))
 
-    def require_fitted_on(self, subject: Subject, path: Path) -> None:
-        name, revision = self.provenance.get("model_id"), self.provenance.get("model_revision")
-        if name is None:
-            logger.warning("%s does not name its model. Its shape fits %s; nothing more is known.", path, subject.name)
-        elif revision != subject.revision and (revision is not None or name != subject.name):
-            raise BenchError(
-                f"{path} is a lens for another model: it was fitted on {name} (revision {revision or 'unknown'}), not "
-                f"on {subject.name} ({subject.revision}). Set other_subject=true if that is meant, or fit one with:\n"
-                f"  {fit_command('jlens', subject.name)}"
-            )
+    @property
+    def kind(self) -> str | None:
+        """`jlens` or `rlens`, if the file says."""
+        config = self.provenance.get("config_json")
+        estimator = (json.loads(config) if isinstance(config, str) else config or {}).get("estimator")
+        return self.provenance.get("reader") or (
+            None if estimator is None else "rlens" if estimator == "relp" else "jlens"
+        )

@@ -1,22 +1,33 @@
 from collections.abc import Sequence
-from dataclasses import replace
+from pathlib import Path
 
 import torch
 
-from workspacebench.errors import unknown
+from workspacebench.errors import BenchError, unknown
 from workspacebench.readers.checkpoints import Published, find_checkpoint
 from workspacebench.readers.jacobians import Jacobians
+from workspacebench.readers.layerwise import LayerWeights, rows_by_layer
+from workspacebench.readers.options import checked
+from workspacebench.readers.weights import announce, require_fitted_on, require_shape
 from workspacebench.readouts import TokenReadout
 from workspacebench.subject.spec import DEFAULT_SUBJECT
 from workspacebench.subject.subject import Subject
 from workspacebench.subject.unembedding import top_tokens
 
-PUBLISHED = Published(
-    repo="neuronpedia/jacobian-lens",
-    revision="b25d72a96b79c8e309d6625955a98751da47e67a",
-    file="qwen3.6-27b/jlens/Salesforce-wikitext/Qwen3.6-27B_jacobian_lens_n1000.pt",
-    sha256="1718c8c52dd8a9dad03738d4d625937c1fbba10be325b872ed446c7290fc11e1",
-)
+PUBLISHED = {
+    "jlens": Published(
+        repo="neuronpedia/jacobian-lens",
+        revision="b25d72a96b79c8e309d6625955a98751da47e67a",
+        file="qwen3.6-27b/jlens/Salesforce-wikitext/Qwen3.6-27B_jacobian_lens_n1000.pt",
+        sha256="1718c8c52dd8a9dad03738d4d625937c1fbba10be325b872ed446c7290fc11e1",
+    ),
+    "rlens": Published(
+        repo="camilablank/workspace-lenses",
+        revision="d740106d1e0f95456dc8718fba2895e9c8ffd6ef",
+        file="qwen3.6-27b/r-lens/lens.pt",
+        sha256="fe4d0b6a17318760e67e7a5ed417fc5dbb8e66129c6944656f506b2f10ce6192",
+    ),
+}
 FORMULAS = ("standard", "benchmark")
 
 
@@ -26,58 +37,69 @@ class JLens:
     Args:
         checkpoint: A file or hub id. By default the published lens, or the one that `workspacebench fit` stored.
         formula: `standard` is Anthropic's W N(J h). `benchmark` is (W J h)_t / |J^T W_t|, with no final norm,
-            and is the default for the published lens.
+            and is the default for the published J-lens.
         other_subject: Allow a lens that was fitted on another model of the same shape.
     """
 
+    name = "jlens"
+
+    @checked
     def __init__(
         self,
         subject: Subject,
         *,
-        checkpoint: str | None = None,
+        checkpoint: str | Path | None = None,
         formula: str | None = None,
         other_subject: bool = False,
     ) -> None:
         if formula is not None and formula not in FORMULAS:
             raise unknown("formula", formula, FORMULAS)
-        found = find_checkpoint("jlens", subject.name, checkpoint, PUBLISHED)
-        is_published = found.sha256 == PUBLISHED.sha256
+        found = find_checkpoint(self.name, subject.name, checkpoint, PUBLISHED[self.name])
+        published_as = next((name for name, each in PUBLISHED.items() if each.sha256 == found.sha256), None)
         jacobians = Jacobians.load(found.path)
-        if is_published:
-            jacobians = replace(jacobians, provenance={"model_id": DEFAULT_SUBJECT})
-        jacobians.require_shape_of(subject, found.path)
+        if (kind := published_as or jacobians.kind or self.name) != self.name:
+            raise BenchError(f"{found.path} was fitted as {kind}, not as {self.name}. Read it with reader={kind}.")
+        require_shape(self.name, found.path, subject, jacobians.width, jacobians.matrices)
         if not other_subject:
-            jacobians.require_fitted_on(subject, found.path)
+            provenance = {"model_id": DEFAULT_SUBJECT} if published_as else jacobians.provenance
+            require_fitted_on(self.name, found.path, subject, provenance)
 
         self._subject = subject
-        self._stored = jacobians.matrices
-        self._matrices: dict[int, torch.Tensor] = {}
+        self._matrices = LayerWeights(jacobians.matrices.__getitem__)
         self._lengths: dict[int, torch.Tensor] = {}
-        self._formula = formula or ("benchmark" if is_published else "standard")
+        self._formula = formula or ("benchmark" if published_as == "jlens" else "standard")
         self.layers = sorted(jacobians.matrices)
         self.identity = {"checkpoint_sha256": found.sha256, "formula": self._formula}
+        announce(self.name, found.path, self.layers, f"{jacobians.n_prompts} passages, {self._formula} formula")
 
     def read(self, vectors: torch.Tensor, layers: Sequence[int]) -> list[TokenReadout]:
         unembedding = self._subject.unembedding
         vectors = vectors.to(unembedding.device)
-        distinct, layer_index = torch.tensor(layers, device=vectors.device).unique(return_inverse=True)
         carried = torch.empty_like(vectors)
-        for index, layer in enumerate(distinct.tolist()):
-            rows = layer_index == index
+        for layer, rows in rows_by_layer(layers):
             carried[rows] = vectors[rows] @ self._matrix(layer).T
         if self._formula == "standard":
             return unembedding.read(carried)
+        distinct, layer_index = torch.tensor(layers, device=vectors.device).unique(return_inverse=True)
         lengths = torch.stack([self._direction_lengths(layer) for layer in distinct.tolist()])
         scores = (carried @ weight.T / lengths[:, tokens][layer_index] for tokens, weight in unembedding.chunks())
         return unembedding.readouts(*top_tokens(scores))
 
+    def release(self) -> None:
+        # The lengths are small, and slow to compute.
+        self._matrices.release()
+
     def _matrix(self, layer: int) -> torch.Tensor:
-        if layer not in self._matrices:
-            self._matrices[layer] = self._stored[layer].to(self._subject.unembedding.device, torch.float32)
-        return self._matrices[layer]
+        return self._matrices.get(layer, self._subject.unembedding.device)
 
     def _direction_lengths(self, layer: int) -> torch.Tensor:
         if layer not in self._lengths:
             chunks = [(weight @ self._matrix(layer)).norm(dim=1) for _, weight in self._subject.unembedding.chunks()]
             self._lengths[layer] = torch.cat(chunks).clamp(min=1e-9)
         return self._lengths[layer]
+
+
+class RLens(JLens):
+    """W N(R h), where R is the mean Jacobian under the rules of layer-wise relevance propagation."""
+
+    name = "rlens"

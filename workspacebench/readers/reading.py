@@ -1,23 +1,33 @@
 """Capture and reading as one batched job, so that only one batch of activations is ever held."""
 
+import gc
+import hashlib
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
+from pydantic import TypeAdapter
 
 from workspacebench.errors import BenchError
 from workspacebench.readers.catalog import READERS, open_reader
-from workspacebench.readouts import Readout
-from workspacebench.subject.capture import CaptureRequest, capture
+from workspacebench.readers.verbalizer import Verbalizer
+from workspacebench.readouts import Readout, TextReadout
+from workspacebench.seeding import digest
+from workspacebench.storage import memo
+from workspacebench.subject.activation_cache import activations
+from workspacebench.subject.capture import CaptureRequest
 from workspacebench.subject.memory import Budget, is_out_of_memory
 from workspacebench.subject.subject import Subject
 
 _CELLS_A_CALL = 2_048
+_SAMPLES = TypeAdapter(list[str])
 
 
 class ReadJob:
     """A worker's job. Each request gets its readouts layer by layer, and within a layer by position."""
+
+    _last_used: ClassVar["ReadJob | None"] = None
 
     def __init__(self, subject: Subject, name: str, options: Mapping[str, Any]) -> None:
         self.subject = subject
@@ -43,11 +53,47 @@ class ReadJob:
     def __call__(
         self, requests: Sequence[CaptureRequest]
     ) -> Iterator[tuple[Sequence[CaptureRequest], list[list[Readout]]]]:
-        for batch, activations in capture(self.subject, requests):
-            vectors = torch.cat([each.flatten(0, 1) for each in activations])
-            layers = [layer for request in batch for layer in request.layers for _ in request.positions]
+        self._take_over()
+        pool: dict[CaptureRequest, torch.Tensor] = {}
+        cells = 0
+        for request, vectors in activations(self.subject, requests):
+            pool[request] = vectors.flatten(0, 1)
+            if (cells := cells + len(pool[request])) >= _CELLS_A_CALL:
+                yield list(pool), self._read_pool(pool)
+                pool, cells = {}, 0
+        if pool:
+            yield list(pool), self._read_pool(pool)
+
+    def _take_over(self) -> None:
+        """Only one reader at a time keeps weights on the device."""
+        last, ReadJob._last_used = ReadJob._last_used, self
+        if last is not None and last is not self and hasattr(last.reader, "release"):
+            last.reader.release()
+            if self.subject.device.type == "cuda":
+                gc.collect()
+                torch.cuda.empty_cache()
+
+    def _read_pool(self, pool: dict[CaptureRequest, torch.Tensor]) -> list[list[Readout]]:
+        vectors = torch.cat(list(pool.values()))
+        layers = [layer for request in pool for layer in request.layers for _ in request.positions]
+        if isinstance(self.reader, Verbalizer):
+            cells = [cell for request in pool for cell in _cell_hashes(request)]
+            readouts = iter(self._written(self.reader, vectors, layers, cells))
+        else:
             readouts = iter(self._read(vectors, layers))
-            yield batch, [[next(readouts) for _ in range(each.shape[0] * each.shape[1])] for each in activations]
+        return [[next(readouts) for _ in each] for each in pool.values()]
+
+    def _written(self, reader: Verbalizer, vectors: torch.Tensor, layers: list[int], cells: list[str]) -> list[Readout]:
+        """Each batch is stored as it finishes, and a cell that several prompts share is written once."""
+        kept, writer = memo("readouts"), digest(self.subject.identity, self.name, self.identity)
+        row_of = {cell: row for row, cell in enumerate(cells)}
+        found = {cell: TextReadout(samples) for cell in row_of if (samples := kept.get((writer, cell), _SAMPLES))}
+        if rows := [row for cell, row in row_of.items() if cell not in found]:
+            for batch in reader.write(vectors[rows], [layers[row] for row in rows], [cells[row] for row in rows]):
+                for index, readout in batch.items():
+                    found[cells[rows[index]]] = readout
+                    kept.put((writer, cells[rows[index]]), _SAMPLES, list(readout.samples))
+        return [found[cell] for cell in cells]
 
     def _read(self, vectors: torch.Tensor, layers: list[int]) -> list[Readout]:
         def read_rows(rows: Sequence[int]) -> Sequence[Readout]:
@@ -68,6 +114,16 @@ class ReadJob:
         if strangers := [type(each).__name__ for each in readouts if not isinstance(each, Readout)]:
             raise BenchError(f"The reader {self.name} returned a {strangers[0]}, not a TokenReadout or a TextReadout.")
         return readouts
+
+
+def _cell_hashes(request: CaptureRequest) -> list[str]:
+    """Of the layer and the tokens up to the cell. Not of the vector, whose last bits depend on its batch."""
+    running, prefixes, wanted = hashlib.sha256(), {}, set(request.positions)
+    for position, token_id in enumerate(request.needed_ids):
+        running.update(token_id.to_bytes(4))
+        if position in wanted:
+            prefixes[position] = running.hexdigest()
+    return [digest(layer, prefixes[position]) for layer in request.layers for position in request.positions]
 
 
 _jobs: dict[tuple[object, ...], ReadJob] = {}

@@ -88,7 +88,7 @@ def _result(family: Family, trial: Trial, finding: Finding) -> Result:
         judge=family.rubric.judge_name(trial.grading, panel),
         summarizer=panel.summarizer.name if "summarizer" in panel.used else None,
         prompt_versions={name: version for judge in panel.used.values() for name, version in judge.prompts.items()},
-        judge_calls=panel.calls + trial.case.judge_calls,
+        judge_calls=panel.calls + trial.case.judge_calls + trial.reading.judge_calls,
         cells=len(trial.reading.cells),
     )
 

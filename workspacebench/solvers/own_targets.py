@@ -119,7 +119,8 @@ async def own_jlens_tokens(item: Item, preparation: Preparation) -> Item:
     assert preparation.reference is not None
     session = preparation.session
     position = session.locate(item, {SCORED: Site(rule="last_token")})[SCORED][-1]
-    readouts = await session.read(preparation.reference, session.render(item).ids, preparation.layers, [position])
+    ids = session.render(item).ids
+    readouts = await session.read(preparation.reference, ids, preparation.layers, [position], preparation.family)
     return item.replace(
         references={layer: list(pieces(each)) for layer, each in zip(preparation.layers, readouts, strict=True)},
         notes={"layer": str(at_same_depth([HEADLINE_LAYER], session.subject.n_layers)[0])},

@@ -36,6 +36,7 @@ class Preparation:
     """What a step may ask of the subject, and the record of what it found."""
 
     session: "Session"
+    family: str
     gate: bool
     seed: int
     layers: list[int]

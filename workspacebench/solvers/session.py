@@ -1,6 +1,7 @@
 """The subject as solvers see it: asynchronous, batched by the worker, and cached by content."""
 
 import asyncio
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 from functools import cache
@@ -29,6 +30,8 @@ _ROLLOUTS = TypeAdapter(list[list[int]])
 class Session:
     def __init__(self, spec: SubjectSpec) -> None:
         self.subject = open_subject(spec)
+        self.planned_layers: defaultdict[str, set[int]] = defaultdict(set)
+        """By family, the layers that any task of this process will read. One capture takes them all."""
 
     def render(self, item: Item) -> Render:
         return self.subject.renderer.render(item)
@@ -40,9 +43,16 @@ class Session:
         return read_job(self.subject, name, options)
 
     async def read(
-        self, job: ReadJob, ids: list[int], layers: Sequence[int], positions: Sequence[int]
+        self,
+        job: ReadJob,
+        ids: list[int],
+        layers: Sequence[int],
+        positions: Sequence[int],
+        family: str,
+        later_positions: Sequence[int] = (),
     ) -> list[Readout]:
-        return await asyncio.wrap_future(worker().submit(job, CaptureRequest(ids, layers, positions)))
+        request = CaptureRequest(ids, layers, positions, sorted(self.planned_layers[family]), later_positions)
+        return await asyncio.wrap_future(worker().submit(job, request))
 
     async def rollouts(self, ids: list[int], sampling: Sampling) -> list[str]:
         if len(ids) + sampling.max_tokens > self.subject.max_tokens:

@@ -12,9 +12,13 @@ from workspacebench.subject.tracing import residual, traced_decoder
 
 @dataclass(frozen=True, eq=False)
 class CaptureRequest:
+    """What other readers will want of the same prompt is captured along with it, if there is a cache to keep it."""
+
     ids: Sequence[int]
     layers: Sequence[int]
     positions: Sequence[int]
+    later_layers: Sequence[int] = ()
+    later_positions: Sequence[int] = ()
 
     @property
     def needed_ids(self) -> Sequence[int]:

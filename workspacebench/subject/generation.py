@@ -13,19 +13,19 @@ from typing import Any
 import torch
 
 from workspacebench.seeding import seeded
+from workspacebench.subject.growing import grow_in_place
+from workspacebench.subject.injection import injected
 from workspacebench.subject.sampling import TOP_K, TOP_P, GenerationRequest
 from workspacebench.subject.sharing import shared_prefixes
 from workspacebench.subject.subject import Subject
 from workspacebench.subject.vocabulary import Vocabulary
-
-# A row costs memory whatever its length: its logits, and the state of any linear attention.
-_ROW_COST_IN_TOKENS = 128
 
 
 class _Group:
     """The rollouts of one request."""
 
     def __init__(self, request: GenerationRequest, row: int, vocabulary: Vocabulary) -> None:
+        self.request = request
         self.sampling = request.sampling
         self.rollouts = [
             _Rollout(self, seeded(self.sampling.seed, request.ids, index), row)
@@ -43,6 +43,8 @@ class _Group:
         """Called once for each step of each rollout."""
         sampling, goal = self.sampling, self.sampling.goal
         done = stopped or len(ids) >= sampling.max_tokens
+        if until := self.request.until:
+            done = done or until in self._vocabulary.continuation(ids[-len(until) :])
         if sampling.one_line or goal:
             text = self._vocabulary.continuation(ids)
             if goal and text not in self._settled:
@@ -67,7 +69,7 @@ def generate(
 
     def cost(batch: Sequence[GenerationRequest]) -> int:
         length = len(batch[-1].ids) + max(request.sampling.max_tokens for request in batch)
-        return sum(request.sampling.rollouts for request in batch) * (length + _ROW_COST_IN_TOKENS)
+        return sum(request.sampling.rollouts for request in batch) * (length + subject.row_cost)
 
     by_length = sorted(requests, key=lambda request: len(request.ids))
     return subject.generation_budget.run(by_length, cost, lambda batch: _generate_batch(subject, batch))
@@ -75,7 +77,7 @@ def generate(
 
 @torch.inference_mode()
 def _generate_batch(subject: Subject, batch: Sequence[GenerationRequest]) -> list[list[list[int]]]:
-    model, device, stops = subject.model, subject.input_device, _stop_ids(subject)
+    model, device, stops = subject.model, subject.input_device, subject.stop_ids
     # transformers is renaming this argument.
     cache_name = "cache" if "cache" in inspect.signature(model.forward).parameters else "past_key_values"
 
@@ -89,12 +91,18 @@ def _generate_batch(subject: Subject, batch: Sequence[GenerationRequest]) -> lis
     longest = max(map(len, prompts))
     ids = torch.tensor([[0] * (longest - len(prompt)) + prompt for prompt in prompts], device=device)
     mask = torch.tensor([[0] * (longest - len(prompt)) + [1] * len(prompt) for prompt in prompts], device=device)
-    with shared_prefixes(subject.blocks, prompts, pad_left=True):
+    with (
+        shared_prefixes(subject.blocks, [_distinguished(each, row) for row, each in enumerate(batch)], pad_left=True),
+        injected(subject, [request.injection for request in batch], [longest - len(prompt) for prompt in prompts]),
+    ):
         logits, cache = step(ids, mask, None)
+    grow_in_place(cache)
 
     groups = [_Group(request, row, subject.vocabulary) for row, request in enumerate(batch)]
     running = [rollout for group in groups for rollout in group.rollouts]
     while True:
+        if endless := [[rollout.row] for rollout in running if not rollout.group.request.may_stop]:
+            logits[torch.tensor(endless), torch.tensor(sorted(stops))] = -torch.inf
         going_on = []
         for rollout, token_id in zip(running, _draw(logits, running), strict=True):
             if token_id not in stops:
@@ -103,14 +111,31 @@ def _generate_batch(subject: Subject, batch: Sequence[GenerationRequest]) -> lis
                 going_on.append(rollout)
         if not (running := [rollout for rollout in going_on if not rollout.group.has_failed]):
             return [[rollout.ids for rollout in group.rollouts] for group in groups]
-        branches: dict[tuple[int, int], int] = {}
-        for rollout in running:
-            rollout.row = branches.setdefault((rollout.row, rollout.ids[-1]), len(branches))
+        branches = _rearranged(running)
         parents = [parent for parent, _ in branches]
         if parents != list(range(len(mask))):
             cache.reorder_cache(torch.tensor(parents, device=device))
         mask = torch.nn.functional.pad(mask[parents], (0, 1), value=1)
         logits, cache = step(torch.tensor([[token_id] for _, token_id in branches], device=device), mask, cache)
+
+
+def _distinguished(request: GenerationRequest, row: int) -> list[int]:
+    """An injected position is shared with no other row, and so neither is anything after it."""
+    if request.injection is None:
+        return request.ids
+    return [-2 - row if at == request.injection.position else each for at, each in enumerate(request.ids)]
+
+
+def _rearranged(running: Sequence[_Rollout]) -> list[tuple[int, int]]:
+    """The next step's rows, each as its parent row and its token. As few as possible move, since a move is a copy."""
+    distinct = dict.fromkeys((rollout.row, rollout.ids[-1]) for rollout in running)
+    staying = {branch[0]: branch for branch in distinct}
+    moving = (branch for branch in distinct if branch[0] >= len(distinct) or staying[branch[0]] != branch)
+    branches = [staying.get(row) or next(moving) for row in range(len(distinct))]
+    row_of = {branch: row for row, branch in enumerate(branches)}
+    for rollout in running:
+        rollout.row = row_of[rollout.row, rollout.ids[-1]]
+    return branches
 
 
 def _draw(logits: torch.Tensor, rollouts: Sequence[_Rollout]) -> list[int]:
@@ -127,10 +152,3 @@ def _draw(logits: torch.Tensor, rollouts: Sequence[_Rollout]) -> list[int]:
     picks = (cumulative < draws.double() * cumulative[:, -1:]).sum(dim=1, keepdim=True)
     drawn: list[int] = candidates.gather(1, picks)[:, 0].tolist()
     return drawn
-
-
-def _stop_ids(subject: Subject) -> set[int]:
-    """Qwen's configuration names only the end of text, and its tokenizer only the end of a turn."""
-    configured = subject.model.generation_config.eos_token_id
-    stops = {*(configured if isinstance(configured, list) else [configured]), subject.tokenizer.eos_token_id}
-    return {stop for stop in stops if isinstance(stop, int)}

@@ -1,8 +1,12 @@
 """What to generate. Free of torch, so that families can declare it."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from workspacebench.answers import Goal
+
+if TYPE_CHECKING:
+    import torch
 
 TOP_P = 0.95
 TOP_K = 64
@@ -21,6 +25,24 @@ class Sampling:
 
 
 @dataclass(frozen=True, eq=False)
+class Injection:
+    """`vector` replaces what leaves `block` at one position of a prompt, or with no block the embedding there.
+
+    If it `adds`, it is instead scaled to the length of what is there, and added to it.
+    """
+
+    position: int
+    vector: "torch.Tensor"
+    block: int | None = None
+    adds: bool = False
+
+
+@dataclass(frozen=True, eq=False)
 class GenerationRequest:
+    """A rollout also ends with the text `until`. Unless it `may_stop`, it never draws a stop token."""
+
     ids: list[int]
     sampling: Sampling
+    injection: Injection | None = None
+    until: str | None = None
+    may_stop: bool = True

@@ -7,7 +7,6 @@ linear attention still see whole sequences, which keeps this exact for any archi
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from functools import cache
 from typing import Any
 
 import torch
@@ -75,7 +74,6 @@ class _PrefixTree:
         return output[0].index_select(0, self._on(output.device)[1]).unflatten(0, self.shape)
 
 
-@cache
 def position_wise(module: nn.Module) -> tuple[nn.Module, ...]:
     """The outermost linear layers and dense MLPs. A mixture of experts is not dense, and is entered."""
     found: list[nn.Module] = []
@@ -88,7 +86,8 @@ def position_wise(module: nn.Module) -> tuple[nn.Module, ...]:
 
 
 def _is_linear(module: nn.Module) -> bool:
-    return type(module) in (nn.Linear, Conv1D)
+    """With or without a LoRA around it."""
+    return type(getattr(module, "base_layer", module)) in (nn.Linear, Conv1D)
 
 
 def _is_dense(mlp: nn.Module) -> bool:

@@ -1,6 +1,9 @@
 """The model under study. Its configuration and tokenizer load at once, and its weights at first use."""
 
+import math
 import threading
+from collections.abc import Sequence
+from contextlib import suppress
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
@@ -8,7 +11,7 @@ from typing import Any
 import torch
 import transformers
 from huggingface_hub.errors import HFValidationError
-from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, PreTrainedTokenizerBase
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, GenerationConfig, PreTrainedTokenizerBase
 from transformers.utils.hub import cached_file
 
 from workspacebench.errors import BenchError
@@ -16,13 +19,15 @@ from workspacebench.seeding import digest
 from workspacebench.storage import file_hash
 from workspacebench.subject.memory import Budget, choose_device, require_room
 from workspacebench.subject.rendering import Renderer
+from workspacebench.subject.shards import stored_rows
 from workspacebench.subject.spec import DEFAULT_PARAMETERS, DEFAULT_REVISION, DEFAULT_SUBJECT, SubjectSpec
 from workspacebench.subject.unembedding import Unembedding
 from workspacebench.subject.vocabulary import Vocabulary
 
 MAX_PROMPT_TOKENS = 131_072
 _CACHE_SHARE = 0.4  # of the memory that the weights leave
-_MOST_CACHED_TOKENS = 131_072
+_ROW_COST_IN_TOKENS = 128
+_MOST_ROWS = 1_024
 _MODEL_FILES = (".json", ".jinja", ".safetensors", ".bin", ".model")
 
 
@@ -46,23 +51,27 @@ class Subject:
             self.revision = self._find_revision()
             self._config = AutoConfig.from_pretrained(self._source, **self._pin)
             with torch.device("meta"):
-                skeleton = AutoModelForCausalLM.from_config(self._config)
-            room = require_room(self.name, skeleton.num_parameters(), self.dtype, self.device)
+                self.skeleton: Any = AutoModelForCausalLM.from_config(self._config)
+            room = require_room(self.name, self.skeleton.num_parameters(), self.dtype, self.device)
             self.tokenizer: PreTrainedTokenizerBase = AutoTokenizer.from_pretrained(self._source, **self._pin)
         except (OSError, ValueError, HFValidationError) as error:
             raise self._unloadable(error) from error
 
         text_config = self._config.get_text_config()
+        self.is_multimodal = hasattr(self._config, "vision_config")
         self.n_layers: int = text_config.num_hidden_layers
         self.width: int = text_config.hidden_size
         self.max_tokens = min(MAX_PROMPT_TOKENS, getattr(text_config, "max_position_embeddings", MAX_PROMPT_TOKENS))
-        self.blocks_path = _blocks_path(skeleton.get_decoder(), self.n_layers, self.name)
+        self.blocks_path = _blocks_path(self.skeleton.get_decoder(), self.n_layers, self.name)
         self.vocabulary = Vocabulary(self.tokenizer)
         self.renderer = Renderer(self.name, self.tokenizer, self.vocabulary, self.max_tokens)
 
         self.capture_budget = Budget(2_048 if self.device.type == "cpu" else 16_384, "tokens")
-        cache_bytes = 2 * self.n_layers * _key_width(text_config) * self.dtype.itemsize
-        self.generation_budget = Budget(min(_MOST_CACHED_TOKENS, int(_CACHE_SHARE * room / cache_bytes)), "tokens")
+        token_bytes, state_bytes = _cache_bytes(text_config, self.dtype)
+        self.row_cost = _ROW_COST_IN_TOKENS + state_bytes // token_bytes
+        """What a row of generation costs whatever its length, in cached tokens: its logits, and its recurrent state."""
+        cached_tokens = min(_MOST_ROWS * self.row_cost, int(_CACHE_SHARE * room / token_bytes))
+        self.generation_budget = Budget(cached_tokens, "tokens")
 
     @property
     def identity(self) -> tuple[str, str]:
@@ -107,6 +116,26 @@ class Subject:
     def unembedding(self) -> Unembedding:
         return Unembedding.of(self)
 
+    @cached_property
+    def stop_ids(self) -> set[int]:
+        """Qwen's configuration names only the end of text, and its tokenizer only the end of a turn."""
+        configured = self.skeleton.generation_config.eos_token_id
+        with suppress(OSError):
+            configured = GenerationConfig.from_pretrained(self._source, **self._pin).eos_token_id
+        stops = {*(configured if isinstance(configured, list) else [configured]), self.tokenizer.eos_token_id}
+        return {stop for stop in stops if isinstance(stop, int)}
+
+    def embeddings(self, ids: Sequence[int]) -> torch.Tensor:
+        """Read from the weights' files if the model is not loaded: a vLLM server may hold the only GPU."""
+        table = self.skeleton.get_input_embeddings()
+        if "model" not in vars(self) and type(table) is torch.nn.Embedding:
+            name = next(name for name, module in self.skeleton.named_modules() if module is table)
+            if (rows := stored_rows(self._source, self._pin, f"{name}.weight", ids)) is not None:
+                return rows.to(self.dtype)
+        with torch.no_grad():
+            found: torch.Tensor = self.model.get_input_embeddings()(torch.tensor(ids, device=self.input_device))
+        return found.cpu()
+
     def require_layers(self, layers: list[int]) -> None:
         if outside := [layer for layer in layers if layer >= self.n_layers]:
             raise BenchError(f"{self.name} has layers 0 to {self.n_layers - 1}, so it has no layer {outside[0]}.")
@@ -138,10 +167,16 @@ def open_subject(spec: SubjectSpec) -> Subject:
     return Subject(spec)
 
 
-def _key_width(config: Any) -> int:
+def _cache_bytes(config: Any, dtype: torch.dtype) -> tuple[int, int]:
+    """The keys and values of one token, and the fp32 state that linear attention keeps for a whole sequence."""
     heads = getattr(config, "num_attention_heads", 1)
     head_width = getattr(config, "head_dim", None) or config.hidden_size // heads
-    return int((getattr(config, "num_key_value_heads", None) or heads) * head_width)
+    key_width = (getattr(config, "num_key_value_heads", None) or heads) * head_width
+    linear = list(getattr(config, "layer_types", None) or ()).count("linear_attention")
+    state = math.prod(
+        getattr(config, f"linear_{name}", 0) for name in ("num_value_heads", "key_head_dim", "value_head_dim")
+    )
+    return 2 * max(1, config.num_hidden_layers - linear) * key_width * dtype.itemsize, linear * state * 4
 
 
 def _blocks_path(decoder: torch.nn.Module, n_layers: int, name: str) -> str:

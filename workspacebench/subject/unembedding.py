@@ -70,6 +70,10 @@ class Unembedding:
         scores, ids = top_tokens(self._raw_logits(normalized))
         return self.readouts(self._finish(scores), ids)
 
+    def logits(self, vectors: torch.Tensor) -> torch.Tensor:
+        """W N(h) whole, in the head's own precision, for training through."""
+        return self._finish(self.head(self.normalize(vectors).to(self.head.weight.dtype)).float())
+
     def readouts(self, scores: torch.Tensor, ids: torch.Tensor) -> list[TokenReadout]:
         if not scores.isfinite().all():
             raise BenchError("A readout's scores are not finite. If the subject runs in float16, use dtype=bfloat16.")
@@ -87,7 +91,7 @@ class Unembedding:
 
     def _finish(self, logits: torch.Tensor) -> torch.Tensor:
         """Scaling and soft-capping keep the order, so only the top scores need them."""
-        logits = logits * self.scale
+        logits = logits if self.scale == 1 else logits * self.scale
         return self.cap * torch.tanh(logits / self.cap) if self.cap else logits
 
     @torch.inference_mode()

@@ -68,6 +68,8 @@ def _judges(family: Family, grading: Grading, source: Source) -> dict[str, Model
         roles.discard("summarizer")
     if source.grader_prepares:
         roles.add("grader")
+    if source.needs_labeller:
+        roles.add("labeller")
     judges = {role: role_model(role, family.grader) for role in sorted(roles)}
     if source.grader_prepares:
         click.echo(f"{family.name}: before reading, {judges['grader']} will {source.grader_prepares}.", err=True)

@@ -402,4 +402,19 @@ prompt. Give the variant as a JSON object, encoded in the string `item_json`."""
     deliberates=True,
 )
 
+
+class Label(Reply):
+    label: str
+
+
+LABEL_FEATURE = Prompt(
+    "label_feature",
+    1,
+    """\
+`examples` holds the pieces of text on which one feature of a language model is most active, strongest first. In \
+each, the token where it is active stands between « and ». Say what those places have in common, in at most eight \
+English words. Name the word, thing or topic itself where there is one. Do not speak of features or tokens.""",
+    Label,
+)
+
 PROMPTS = [value for value in list(globals().values()) if isinstance(value, Prompt)]

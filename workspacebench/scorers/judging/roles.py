@@ -1,4 +1,4 @@
-"""The models that judge: Inspect's `grader` and `summarizer` roles."""
+"""The models that judge: Inspect's `grader`, `summarizer` and `labeller` roles."""
 
 import os
 from functools import cached_property
@@ -17,8 +17,8 @@ BOUNDS = GenerateConfig(max_retries=4, attempt_timeout=600)
 
 
 def role_model(role: str, default: str) -> Model:
-    """The summarizer is by default the grader, and the grader the family's."""
-    if role == "summarizer" and role not in model_roles():
+    """The other roles are by default the grader, and the grader the family's."""
+    if role in ("summarizer", "labeller") and role not in model_roles():
         role = "grader"
     try:
         return get_model(role=role, default=default, config=BOUNDS)
@@ -45,6 +45,10 @@ class Panel:
     @cached_property
     def summarizer(self) -> Judge:
         return Judge(role_model("summarizer", self._default))
+
+    @cached_property
+    def labeller(self) -> Judge:
+        return Judge(role_model("labeller", self._default))
 
     @property
     def used(self) -> dict[str, Judge]:

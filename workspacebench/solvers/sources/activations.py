@@ -9,7 +9,9 @@ from workspacebench.errors import BenchError
 from workspacebench.logs import Reading
 from workspacebench.readers.catalog import READERS
 from workspacebench.readouts import grid
+from workspacebench.scorers.judging.roles import Panel
 from workspacebench.solvers.provider import Lens
+from workspacebench.solvers.sources.labelling import labelled
 from workspacebench.solvers.sources.subject import SubjectSource, read_positions
 
 if TYPE_CHECKING:
@@ -24,6 +26,7 @@ class ActivationSource(SubjectSource):
         self._strangers = Strangers([case.item for case in self.cases], arguments.seed)
         self.ranks_tokens = READERS[lens.reader].ranks_tokens if lens.reader in READERS else None
         self.run.reader_identity = self._job.identity
+        self.needs_labeller = getattr(self._job.reader, "needs_labeller", False)
         self.plan_layers()
         for case in self.cases if lens.shuffle else ():
             if next(self._strangers.of(case.item, "donor", same_kind=False), None) is None:
@@ -40,15 +43,17 @@ class ActivationSource(SubjectSource):
 
     async def read(self, case: Case) -> Reading:
         render, layers, positions = self.session.render(case.item), self.layers(case.item), read_positions(case.item)
-        ids, captured = render.ids, positions
+        ids, captured, theirs = render.ids, positions, positions
         if self.run.shuffled:
             donor = await self._donor(case.item)
             ids, theirs = self.session.render(donor).ids, read_positions(donor)
             # Aligned at the end, where most sites lie, and repeated if the donor has fewer.
             captured = [theirs[(index - len(positions)) % len(theirs)] for index in range(len(positions))]
-        return Reading(
-            grid(render.tokens, layers, positions, await self.session.read(self._job, ids, layers, captured))
-        )
+        readouts = await self.session.read(self._job, ids, layers, captured, self.family.name, theirs)
+        cells = grid(render.tokens, layers, positions, readouts)
+        if self.needs_labeller:
+            return await labelled(cells, vars(self._job.reader)["examples"], Panel(self.family.grader).labeller)
+        return Reading(cells)
 
     async def _donor(self, item: Item) -> Item:
         for stranger in self._strangers.of(item, "donor", same_kind=False):

@@ -18,6 +18,7 @@ class Source(ABC):
     ranks_tokens: bool | None = False
     """Whether its readouts are token lists; None if that is not known beforehand."""
     grader_prepares: str | None = None
+    needs_labeller = False
 
     @abstractmethod
     def __init__(self, lens: Lens, family: "Family", arguments: "TaskArguments") -> None: ...

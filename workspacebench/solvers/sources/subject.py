@@ -66,6 +66,7 @@ class SubjectSource(Source):
         wanted = {layer for case in self.cases for layer in self._wanted_layers(case.item)}
         self.run.layers = sorted({layer for case in self.cases for layer in self.layers(case.item)})
         self.run.unserved_layers = self.unserved(wanted)
+        self.session.planned_layers[self.family.name] |= {*wanted, *self.run.layers}
         if self._reference is not None:
             self._reference.layers(self.run.layers, explicit=True)
             self.run.reference = self._reference.identity
@@ -139,7 +140,9 @@ class SubjectSource(Source):
 
     def _preparation(self, item: Item, *, gate: bool) -> Preparation:
         panel = Panel(self.family.grader) if self.arguments.judge == "model" else None
-        return Preparation(self.session, gate, self.run.seed, self.layers(item), panel, self._reference)
+        return Preparation(
+            self.session, self.family.name, gate, self.run.seed, self.layers(item), panel, self._reference
+        )
 
     @cached_property
     def _reference(self) -> "ReadJob | None":

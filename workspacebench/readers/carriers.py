@@ -1,0 +1,62 @@
+"""How an Oracle lens takes its vector. This belongs to the weights: look-alike lenses differ in all of it."""
+
+from typing import Literal
+
+import torch
+from pydantic import BaseModel, ConfigDict, NonNegativeInt, PositiveFloat
+
+from workspacebench.errors import BenchError
+from workspacebench.readers.verbalizer import marked
+from workspacebench.subject.spec import DEFAULT_SUBJECT
+from workspacebench.subject.subject import Subject
+
+# An interface constant of the weights in agu18dec/olens_and_ar (Apache-2.0), in their authors' words. It is one line.
+CONCEPTS_PROMPT = (
+    "An activation vector from layer {layer} of a language model is enclosed in activation tags: "
+    "<activation>{char}</activation>. Produce distinct concepts that encode this activation, "
+    "each as a '- ' bullet on its own line."
+)
+_ENCLOSED_CJK = range(0x3200, 0x3400)
+_SPARE_MARKERS = "§†¤^~|"
+_QWEN_MARKER_AND_NEIGHBOURS = [29, 158983, 510]
+
+
+class Carrier(BaseModel):
+    """The marker's embedding is replaced by `alpha` times h, scaled to unit length first if `transform` says so."""
+
+    model_config = ConfigDict(frozen=True)
+
+    prompt: str = CONCEPTS_PROMPT
+    chat: bool = True
+    transform: Literal["unit", "raw"] = "unit"
+    alpha: PositiveFloat
+    layers: list[NonNegativeInt]
+
+    def embedding(self, vectors: torch.Tensor) -> torch.Tensor:
+        lengths = vectors.norm(dim=-1, keepdim=True).clamp(min=1e-9) if self.transform == "unit" else 1.0
+        return self.alpha * vectors / lengths
+
+    def prompts(self, subject: Subject) -> dict[int, tuple[list[int], int]]:
+        """Each layer's token ids, and the marker's position in them."""
+        for marker in [*map(chr, _ENCLOSED_CJK), *_SPARE_MARKERS]:
+            found = {}
+            for layer in self.layers:
+                text = self.prompt.replace("{layer}", str(layer)).replace("{char}", marker)
+                if (one := marked(subject, text, marker, chat=self.chat)) is None:
+                    break
+                found[layer] = one
+            else:
+                self._require_published_marker(subject, *found[self.layers[0]])
+                return found
+        raise BenchError(
+            f"No marker is a single token that occurs once in the carrier prompt, for {subject.name}. "
+            "The prompt needs one {char}."
+        )
+
+    def _require_published_marker(self, subject: Subject, ids: list[int], position: int) -> None:
+        found = ids[position - 1 : position + 2]
+        if subject.name == DEFAULT_SUBJECT and self.prompt == CONCEPTS_PROMPT and found != _QWEN_MARKER_AND_NEIGHBOURS:
+            raise BenchError(
+                f"The Oracle's marker and its neighbours came out as {found}, and it was trained with "
+                f"{_QWEN_MARKER_AND_NEIGHBOURS}. Use the subject's pinned revision."
+            )

@@ -1,0 +1,128 @@
+from pathlib import Path
+from typing import Any, Literal
+
+import torch
+from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt, ValidationError
+
+from workspacebench.errors import BenchError, explain
+from workspacebench.layers import GRID, at_same_depth
+from workspacebench.readers.adapter_files import WEIGHTS_FILE, AdapterFile
+from workspacebench.readers.carriers import Carrier
+from workspacebench.readers.checkpoints import Checkpoint, Published, find_checkpoint
+from workspacebench.readers.options import checked
+from workspacebench.readers.verbalizer import MAX_TOKENS, Engine, LocalEngine, Verbalizer
+from workspacebench.readers.vllm import VllmEngine
+from workspacebench.readers.weights import (
+    announce,
+    read_config,
+    require_fitted_on,
+    require_known_format,
+    require_shape,
+)
+from workspacebench.subject.sampling import Injection, Sampling
+from workspacebench.subject.spec import DEFAULT_SUBJECT
+from workspacebench.subject.subject import Subject
+
+PUBLISHED = {
+    "oracle": Published(
+        repo="agu18dec/olens_and_ar",
+        revision="c95215d5d2f6250f20c305ae55c6e4d7569f92dc",
+        file=f"olens_s3d_rl600/{WEIGHTS_FILE}",
+        sha256="7d4b301e002246af3c3f2bb6e768f8fa62f8aac2c231a0bd02a8d4f9ecafd9aa",
+    ),
+    "oracle-sft": Published(
+        repo="agu18dec/olens_and_ar",
+        revision="7e44b6b2ce483013b7e6778cb738062531ce3852",
+        file=f"olens_s3d_student_step251/{WEIGHTS_FILE}",
+        sha256="d5bdbe0d71e625974cd110a97d663b3a064dfbef16efc97ed96860f86b589080",
+    ),
+}
+PUBLISHED_CARRIER = Carrier(alpha=16_000.0, layers=list(GRID))
+RUN_FILE = "run.json"
+_CONCEPTS_PROMPT_NAME = "concepts_raw"
+
+
+class OracleLens(Verbalizer):
+    """Replaces a marker's embedding with h, and has a LoRA write the concepts in it as bullets.
+
+    Args:
+        checkpoint: An adapter's folder or hub id. By default the published lens, or the trained one.
+        scale: The length that h is given, for a checkpoint that has no run.json to say so.
+        engine: `vllm` generates on the server at `engine_url`, which `workspacebench serve` starts.
+        concurrency: Requests in flight at that server.
+        other_subject: Allow a lens that was trained on another model of the same shape.
+    """
+
+    name = "oracle"
+
+    @checked
+    def __init__(
+        self,
+        subject: Subject,
+        *,
+        checkpoint: str | Path | None = None,
+        scale: PositiveFloat | None = None,
+        engine: Literal["transformers", "vllm"] = "transformers",
+        engine_url: str | None = None,
+        concurrency: PositiveInt = 256,
+        other_subject: bool = False,
+        max_tokens: PositiveInt | None = None,
+        temperature: NonNegativeFloat = 1.0,
+        seed: int = 0,
+    ) -> None:
+        if engine_url is not None and engine != "vllm":
+            raise BenchError("engine_url is the address of a vLLM server. Add engine=vllm, or leave it out.")
+        found = find_checkpoint(self.name, subject.name, checkpoint, PUBLISHED[self.name], (WEIGHTS_FILE,))
+        self.adapter = AdapterFile.open(found, subject)
+        self._carrier, provenance = _description(found, subject, scale)
+        self.layers = self._carrier.layers
+        require_shape(self.name, found.path, subject, subject.width, self.layers)
+        if not other_subject:
+            require_fitted_on(self.name, found.path, subject, {"model_id": self.adapter.base_model} | provenance)
+        self.prompts = self._carrier.prompts(subject)
+
+        chosen: Engine = LocalEngine(subject, [self.adapter])
+        if engine == "vllm":
+            chosen = VllmEngine(subject, self.adapter, engine_url, concurrency)
+        identity = {"checkpoint_sha256": found.sha256, "carrier": self._carrier.model_dump(), "engine": engine}
+        sampling = Sampling(max_tokens or provenance.get("max_tokens", MAX_TOKENS), temperature=temperature, seed=seed)
+        super().__init__(subject, chosen, sampling, identity)
+        ids, position = self.prompts[max(self.layers)]
+        self.require_room(ids)
+        vector = f"{self._carrier.alpha:g} h" + ("/|h|" if self._carrier.transform == "unit" else "")
+        carrier = f"{vector} replaces {subject.vocabulary.text(ids[position])!r}, token {position} of {len(ids)}"
+        announce(self.name, found.path, self.layers, f"{self.adapter}; {carrier}")
+
+    def carrier(self, vector: torch.Tensor, layer: int) -> tuple[list[int], Injection]:
+        ids, position = self.prompts[layer]
+        return ids, Injection(position, self._carrier.embedding(vector))
+
+
+class SupervisedOracleLens(OracleLens):
+    """The Oracle lens before RL."""
+
+    name = "oracle-sft"
+
+
+def _description(found: Checkpoint, subject: Subject, scale: float | None) -> tuple[Carrier, dict[str, Any]]:
+    """The checkpoint's carrier, and its provenance."""
+    if any(found.sha256 == each.sha256 for each in PUBLISHED.values()):
+        path, run = None, PUBLISHED_CARRIER.model_dump() | {"provenance": {"model_id": DEFAULT_SUBJECT}}
+    else:
+        run = read_config(path := found.beside(RUN_FILE))
+    require_known_format(provenance := run.get("provenance") or {}, found.path)
+    if scale is None and "alpha" not in run:
+        raise BenchError(
+            f"No {RUN_FILE} beside {found.path} gives its `alpha`, and a wrong one gives plausible nonsense. "
+            "Give the length that it was trained with, as scale=16000."
+        )
+    if (prompt := (run.get("extra") or {}).get("prompt", _CONCEPTS_PROMPT_NAME)) != _CONCEPTS_PROMPT_NAME:
+        raise BenchError(
+            f"{path} names the prompt {prompt!r}, and only {_CONCEPTS_PROMPT_NAME!r} is known. Put the prompt's text "
+            "in its place, as a top-level `prompt` with {layer} and {char}."
+        )
+    defaults = {"layers": at_same_depth(GRID, subject.n_layers)}
+    try:
+        return Carrier.model_validate(defaults | run | ({} if scale is None else {"alpha": scale})), provenance
+    except ValidationError as error:
+        raise BenchError(f"{path}: {explain(error)}.") from error

@@ -1,0 +1,56 @@
+"""The command that starts a vLLM server for an Oracle lens, with its adapter as vLLM needs it."""
+
+import json
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from workspacebench.errors import BenchError
+from workspacebench.readers.adapter_files import AdapterFile, save_adapter
+from workspacebench.readers.oracle import OracleLens
+from workspacebench.readers.vllm import served_name
+from workspacebench.seeding import digest
+from workspacebench.storage import cache_folder
+from workspacebench.subject.subject import Subject
+
+_RANKS = (1, 8, 16, 32, 64, 128, 256, 320, 512)
+_SHORTEST_CONTEXT = 1_024
+
+
+def serve_command(lens: OracleLens, port: int, more: Sequence[str]) -> list[str]:
+    """`more` comes last, so that it overrides our settings."""
+    for option in more:
+        # vLLM accepts any unambiguous opening of an option's name.
+        if len(name := option.partition("=")[0]) > 3 and "--host".startswith(name):
+            raise BenchError(
+                "The server binds 127.0.0.1 only, because it unpacks tensors that clients send. "
+                "From another machine, use a tunnel: ssh -L 8000:127.0.0.1:8000 HOST."
+            )
+    subject, adapter = lens.subject, lens.adapter
+    if adapter.rank > _RANKS[-1]:
+        raise BenchError(f"vLLM serves ranks up to {_RANKS[-1]}, and {adapter.path} has {adapter.rank}.")
+    needed = max(len(ids) for ids, _ in lens.prompts.values()) + lens.sampling.max_tokens
+    source = Path(subject.name).expanduser()
+    return [
+        *(sys.executable, "-m", "vllm.entrypoints.cli.main", "serve"),
+        *([str(source)] if source.is_dir() else [subject.name, "--revision", subject.revision]),
+        *("--host", "127.0.0.1", "--port", str(port)),
+        *("--max-model-len", str(min(subject.max_tokens, max(_SHORTEST_CONTEXT, needed)))),
+        *("--generation-config", "vllm", "--enable-prompt-embeds"),
+        *(["--language-model-only"] if subject.is_multimodal else []),
+        *("--enable-lora", "--max-lora-rank", str(next(rank for rank in _RANKS if rank >= adapter.rank))),
+        *("--lora-modules", json.dumps({"name": served_name(adapter), "path": str(_prepared(adapter, subject))})),
+        *more,
+    ]
+
+
+def _prepared(adapter: AdapterFile, subject: Subject) -> Path:
+    """vLLM ignores a tensor whose name it does not know, and loads a multimodal checkpoint under other names."""
+
+    def served(module: str) -> str:
+        return module.replace("model.", "model.language_model.", 1) if subject.is_multimodal else module
+
+    folder = cache_folder() / "served" / digest(adapter.sha256, adapter.scale, subject.is_multimodal)[:16]
+    tensors = {(served(module), side): tensor for (module, side), tensor in adapter.tensors().items()}
+    save_adapter(folder, tensors, adapter.scale, subject)
+    return folder
