@@ -17,6 +17,8 @@ from workspacebench.subject.spec import SMALL_SUBJECT
 _scratch = tempfile.TemporaryDirectory()
 SCRATCH = Path(_scratch.name)
 os.environ["WORKSPACEBENCH_CACHE"] = str(SCRATCH / "cache")
+# A second round would otherwise read its activations from the cache.
+os.environ["WORKSPACEBENCH_ACTIVATIONS_GIB"] = "0"
 _missed = []
 
 
