@@ -1,4 +1,6 @@
 import os
+import shutil
+from contextlib import contextmanager
 from functools import cache
 
 # The two test workers have a core each.
@@ -11,6 +13,11 @@ from hypothesis import settings
 
 from tests.scripted_judge import Loopback, Script
 from workspacebench.subject.spec import SubjectSpec
+
+CHROMIUM_OPTIONS = [
+    *("--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"),
+    *("--disable-background-networking", "--disable-component-update"),
+]
 
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("quick")
@@ -68,6 +75,41 @@ def run(tmp_path, tiny):
         return log
 
     return run
+
+
+@pytest.fixture
+def captured(monkeypatch):
+    """Every request that reaches the subject's forward pass for capture."""
+    from workspacebench.subject import capture
+
+    requests, real = [], capture._capture_batch
+    monkeypatch.setattr(
+        capture, "_capture_batch", lambda subject, batch: requests.extend(batch) or real(subject, batch)
+    )
+    return requests
+
+
+@pytest.fixture
+def browser():
+    """Opens a file in headless Chromium. No page may raise an error, open a dialog or fetch anything."""
+    from playwright.sync_api import sync_playwright
+
+    if (program := shutil.which("chromium") or shutil.which("google-chrome")) is None:
+        pytest.skip("Chromium is not installed")
+
+    @contextmanager
+    def opened(path):
+        problems = []
+        with sync_playwright() as playwright:
+            page = playwright.chromium.launch(executable_path=program, args=CHROMIUM_OPTIONS).new_page()
+            for event in ("pageerror", "dialog", "console"):
+                page.on(event, lambda problem: problems.append(problem))
+            page.on("request", lambda it: it.url.startswith(("data:", path.as_uri())) or problems.append(it.url))
+            page.goto(path.as_uri())
+            yield page
+        assert not problems
+
+    return opened
 
 
 @pytest.fixture

@@ -3,7 +3,9 @@ import json
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 
+from workspacebench.cli.main import main
 from workspacebench.datasets.cases import Case
 from workspacebench.logs import Grading, Reading
 from workspacebench.readouts import Cell, TextReadout, TokenReadout
@@ -20,6 +22,13 @@ def write_jsonl(path, rows):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text("".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows), encoding="utf-8")
     return path
+
+
+def cli(*arguments, succeeds=True):
+    """What the `workspacebench` command prints, on both streams."""
+    result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+    assert (result.exit_code == 0) == succeeds, result.output
+    return result.output
 
 
 def metrics(log):

@@ -164,7 +164,7 @@ def _text_of(value):
 
 def _google(fault):
     candidate = {"content": {"role": "model", "parts": [{"text": fault.text}]}, "finishReason": _STOPS[fault.stop][0]}
-    usage = {"promptTokenCount": 1, "candidatesTokenCount": 1, "totalTokenCount": 2}
+    usage = {"promptTokenCount": 500, "candidatesTokenCount": 50, "totalTokenCount": 550}
     return json.dumps({"candidates": [candidate], "usageMetadata": usage})
 
 

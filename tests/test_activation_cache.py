@@ -8,20 +8,10 @@ from click.testing import CliRunner
 from workspacebench.caching import LIMIT_VARIABLE, activations_folder
 from workspacebench.cli.main import main
 from workspacebench.errors import BenchError
-from workspacebench.subject import capture as capturing
 from workspacebench.subject.activation_cache import _Entry, _Store, activations
 from workspacebench.subject.capture import CaptureRequest, capture
 
 IDS = [5, 9, 200, 31, 77]
-
-
-@pytest.fixture
-def captured(monkeypatch):
-    requests, real = [], capturing._capture_batch
-    monkeypatch.setattr(
-        capturing, "_capture_batch", lambda subject, batch: requests.extend(batch) or real(subject, batch)
-    )
-    return requests
 
 
 def vectors(subject, *arguments):

@@ -12,6 +12,14 @@ class BenchError(click.ClickException):
     """
 
 
+class Unsuited(BenchError):
+    """A family cannot be run with this reader, judge or bank. A sweep leaves it out, and gives `cause`."""
+
+    def __init__(self, cause: str, way_out: str = "") -> None:
+        super().__init__(f"{cause} {way_out}".strip())
+        self.cause = cause
+
+
 def unknown(what: str, name: object, valid: Iterable[str]) -> BenchError:
     choices = list(valid)
     close = difflib.get_close_matches(str(name).lower(), choices, n=1)

@@ -43,6 +43,9 @@ class Run(BaseModel):
     dtype: str | None = None
     bank: str
     bank_sha256: str
+    bank_items: int
+    items: int | None = None
+    """The size of the sample that was asked for."""
     gate: bool
     pregated: bool = False
     """Whether the bank was already gated on this subject."""

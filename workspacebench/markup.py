@@ -24,6 +24,11 @@ def code_span(text: str) -> str:
     return f"{fence}{padding}{text}{padding}{fence}"
 
 
+def markdown_text(text: str) -> str:
+    """Escapes all that could open a link, a tag or emphasis. An underscore inside a word opens nothing."""
+    return re.sub(r"[\\`*\[\]<>&~#$]|(?<!\w)_|_(?![^\W_])", r"\\\g<0>", visible(text))
+
+
 def code_block(text: str) -> str:
     fence = _fence(text, 3)
     return f"{fence}text\n{text}\n{fence}"

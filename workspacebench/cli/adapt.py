@@ -6,13 +6,13 @@ from typing import Any
 
 import click
 from dotenv import find_dotenv, load_dotenv
-from inspect_ai.model import Model, get_model
 
 from workspacebench.adapting.adapt import Port
 from workspacebench.cli.tables import console, table
 from workspacebench.datasets.frozen import FrozenFamily
 from workspacebench.errors import BenchError, unknown
 from workspacebench.readers.catalog import require_activation_reader
+from workspacebench.scorers.judging.roles import given_model, require_roles
 from workspacebench.solvers.provider import Lens
 from workspacebench.subject.spec import SubjectSpec
 from workspacebench.tasks.arguments import TaskArguments
@@ -41,7 +41,8 @@ def run_adapt(
         raise BenchError(f"-M {next(iter(model_args))} is an option of a reader, and no --reader is given.")
     sweeper = None if reader is None else Lens(subject=spec, reader=reader, options=model_args)
     chosen = _families(families, arguments)
-    models = {role: _model(role, value) for role, value in roles.items()}
+    require_roles(roles, _ROLES)
+    models = {role: given_model(role, value) for role, value in roles.items()}
     manifest = Port(spec, out, arguments, models, sweeper, lambda text: click.echo(text, err=True)).run(chosen)
 
     rows = [_row(family.name, manifest.families[family.name]) for family in chosen]
@@ -67,15 +68,6 @@ def _families(names: tuple[str, ...], arguments: TaskArguments) -> list[Family]:
         else:
             click.echo(f"{family.name} is left out: its gate needs a model as its judge.", err=True)
     return chosen
-
-
-def _model(role: str, value: Any) -> Model:
-    if role not in _ROLES:
-        raise unknown("model role", role, _ROLES)
-    try:
-        return get_model(str(value))
-    except Exception as error:
-        raise BenchError(f"Cannot set up {value} as the {role}: {getattr(error, 'message', error)}") from error
 
 
 def _row(name: str, frozen: FrozenFamily) -> tuple[str, str, int, str]:

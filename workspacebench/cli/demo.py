@@ -4,19 +4,20 @@ import shlex
 import sys
 from pathlib import Path
 
-import inspect_ai
-
 from workspacebench.cli.tables import console, print_report
-from workspacebench.errors import BenchError
 from workspacebench.fitting.harness import FitSettings
 from workspacebench.fitting.jlens import fit_jlens
 from workspacebench.readers.checkpoints import fitted_path
+from workspacebench.reporting.page import write_page
 from workspacebench.reporting.report import build_report
 from workspacebench.subject.spec import SubjectSpec
 from workspacebench.subject.subject import open_subject
+from workspacebench.sweeping.lenses import entrants
+from workspacebench.sweeping.plan import Sweep
+from workspacebench.sweeping.run import Caps, run_sweep
 
 FAMILIES = ("multihop", "typo", "association")
-READERS = ("logit", "jlens")
+READERS = "logit,jlens,jlens+shuffled"
 
 
 def run_demo(subject: str, out: Path) -> None:
@@ -25,26 +26,15 @@ def run_demo(subject: str, out: Path) -> None:
         terminal.print(f"Using the J-lens fitted earlier: {lens}")
     else:
         fit_jlens(open_subject(SubjectSpec(name=subject)), FitSettings(passages=2, tokens=32), None, terminal)
+    run_sweep(Sweep(entrants(READERS, subject, {}), FAMILIES, {"gate": False}, {}), out, Caps(), terminal)
 
-    for family in FAMILIES:
-        terminal.print(f"Reading {family} with {' and '.join(READERS)}...")
-        logs = inspect_ai.eval(
-            f"workspacebench/{family}",
-            model=[f"lens/{subject}:{reader}" for reader in READERS],
-            task_args={"gate": False},
-            log_dir=str(out),
-            display="none",
-        )
-        for log in logs:
-            if log.status != "success":
-                raise BenchError(
-                    f"The run stopped: {log.error.message if log.error else log.status}. See {log.location}"
-                )
-
-    print_report(build_report(out))
+    print_report(report := build_report(out))
+    page, _ = write_page(report, out / "report.html")
     inspect = Path(sys.executable).with_name("inspect")
     terminal.print(
         "\nThe score is the share of items whose hidden word is in the top 10 at some layer. The null is the same for\n"
         "other items' words. To save time the gate is off, so items that this small model cannot do are counted too.\n"
-        f"\nTo see each item's readouts:\n  {shlex.join([str(inspect), 'view', '--log-dir', str(out)])}"
+        f"\nTo see every readout: {shlex.join([str(inspect), 'view', '--log-dir', str(out)])}\n"
+        f"The report, with figures and items: {page.resolve().as_uri()}",
+        soft_wrap=True,
     )

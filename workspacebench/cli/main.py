@@ -7,6 +7,7 @@ import os
 import pkgutil
 import shlex
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -25,17 +26,14 @@ _layers = click.option(
     callback=lambda _, __, value: None if value is None else parse_layers(value),
     help="Such as 9,11,13. Default: the benchmark's eleven, at the same relative depth.",
 )
-_model_args = click.option(
-    "-M",
-    "--model-args",
-    "model_args",
-    multiple=True,
-    metavar="NAME=VALUE",
-    callback=lambda _, __, values: parse_assignments(values),
-    help="dtype, device, revision, or an option of the reader.",
+_assignments = partial(
+    click.option, multiple=True, metavar="NAME=VALUE", callback=lambda _, __, values: parse_assignments(values)
 )
+_model_args = _assignments("-M", "--model-args", "model_args", help="dtype, device, revision, or a reader's option.")
 _log_dir = click.argument("log_dir", type=click.Path(path_type=Path))
 _FOLDER = click.Path(path_type=Path, file_okay=False)
+_FILE = click.Path(path_type=Path, dir_okay=False)
+_WRITERS = {"html": "page:write_page", "markdown": "sheets:write_markdown", "csv": "sheets:write_csv"}
 _FITTERS = {"jlens": "jlens", "rlens": "jlens", "tuned": "tuned", "template": "template", "sae": "sae"}
 
 
@@ -44,7 +42,7 @@ _FITTERS = {"jlens": "jlens", "rlens": "jlens", "tuned": "tuned", "template": "t
 def main() -> None:
     """Measure how well an activation reader recovers what a model computes and never writes.
 
-    Run a family with Inspect: inspect eval workspacebench/multihop -M reader=logit
+    Sweep with `workspacebench run`, or run one family with: inspect eval workspacebench/multihop -M reader=logit
     """
     if isinstance(sys.stdout, io.TextIOWrapper):
         # Tokens come in every script, and a pipe may not be UTF-8.
@@ -121,7 +119,7 @@ def read(
 @click.option("--words", type=click.Path(path_type=Path), help="template: a file of words or phrases, one a line.")
 @click.option("--features", type=click.IntRange(min=1), help="sae: its size. Default: 8 times the subject's width.")
 @click.option("--active", type=click.IntRange(min=1), help="sae: features active at a token. Default: 32.")
-@click.option("--out", type=click.Path(path_type=Path, dir_okay=False), help="Default: a file in the cache.")
+@click.option("--out", type=_FILE, help="Default: a file in the cache.")
 @_model_args
 def fit(reader: str, subject: str, out: Path | None, model_args: dict[str, Any], **settings: Any) -> None:
     """Fit READER on a subject. If it is interrupted, the same command goes on."""
@@ -196,14 +194,7 @@ def cache(cleared: tuple[str, ...]) -> None:
 @click.option("--seed", default=0, show_default=True, help="For generated items and the gate's rollouts.")
 @click.option("--reader", help="Sweep for read sites with this reader, on items that are then left out.")
 @click.option("--judge", type=click.Choice(["model", "lexical"]), default="model", help="lexical needs no key.")
-@click.option(
-    "--model-role",
-    "roles",
-    multiple=True,
-    metavar="ROLE=MODEL",
-    callback=lambda _, __, values: parse_assignments(values),
-    help="grader, summarizer, or author, which writes variants of failed items.",
-)
+@_assignments("--model-role", "roles", help="grader, summarizer, or author, which writes variants of failed items.")
 @_model_args
 def adapt(**options: Any) -> None:
     """Gate families on a subject, and freeze what survives. If it is interrupted, the same command goes on."""
@@ -213,18 +204,46 @@ def adapt(**options: Any) -> None:
 
 
 @main.command()
+@click.argument("families", nargs=-1, metavar="[FAMILY]...")
+@click.option("--readers", metavar="A,B", help="Each is [LABEL=]READER[+shuffled].")
+@click.option("--subject", help=f"A hub id or a folder.  [default: {DEFAULT_SUBJECT}]")
+@click.option("--log-dir", type=_FOLDER, default="logs", show_default=True)
+@click.option("--items", type=click.IntRange(min=1), help="A seeded, stratified sample of this many a family.")
+@click.option("--estimate", "only_estimate", is_flag=True, help="Print what it would take, and spend nothing.")
+@click.option("--max-calls", type=click.IntRange(min=0), help="A cap on all judge calls made in this --log-dir.")
+@click.option("--max-cost", type=click.FloatRange(min=0), metavar="USD", help="The same, in dollars.")
+@click.option("--model-cost-config", "cost_file", type=_FILE, help="Judges' prices, as YAML or JSON.")
+@_assignments("-T", "--task-args", "task_args", help="An argument of every task.")
+@_assignments("--model-role", "roles", help="grader, summarizer or labeller, as ROLE=MODEL.")
+@_assignments("-M", "--model-args", "model_args", help="For every reader, or as LABEL.NAME=VALUE for one.")
+def run(**options: Any) -> None:
+    """Run readers on families, by default all. If it stops, the same command goes on."""
+    from workspacebench.cli.run import run_command
+
+    run_command(**options)
+
+
+@main.command()
 @_log_dir
 @_as_json
-def report(log_dir: Path, as_json: bool) -> None:
+@click.option("--compare", nargs=2, metavar="A B", help="The paired difference of two readers, by label.")
+@click.option("--html", type=_FILE, help="One page. Its figures also go to a folder beside it.")
+@click.option("--markdown", type=_FILE, help="The tables.")
+@click.option("--csv", type=_FILE, help="One row a result. Each item's goes to <name>-items.csv beside it.")
+def report(log_dir: Path, as_json: bool, compare: tuple[str, str] | None, **files: Path | None) -> None:
     """Print the scores in LOG_DIR, each beside its null."""
     from workspacebench.cli.tables import print_report
     from workspacebench.reporting.report import build_report
 
-    built = build_report(log_dir)
+    built = build_report(log_dir, compare)
     if as_json:
         click.echo(built.model_dump_json(indent=2))
     else:
         print_report(built)
+    for kind, path in files.items():
+        if path is not None:
+            for written in pkgutil.resolve_name(f"workspacebench.reporting.{_WRITERS[kind]}")(built, path):
+                click.echo(f"Wrote {written}", err=True)
 
 
 @main.command()

@@ -10,7 +10,9 @@ from rich.text import Text
 
 from workspacebench.markup import visible
 from workspacebench.readouts import Cell, TokenReadout
-from workspacebench.reporting.report import Report, Row
+from workspacebench.reporting.report import Report
+from workspacebench.reporting.tables import Table as PlainTable
+from workspacebench.reporting.tables import tables_of
 
 
 def console(*, stderr: bool = False) -> Console:
@@ -45,58 +47,14 @@ def _readout(cell: Cell) -> str:
 
 def print_report(report: Report) -> None:
     out = console()
-    header = ("family", "reader", "score", "95% CI", "null", "n", "gated out", "undecided", "judge")
-    for (subject, bank), group in groupby(report.results, key=lambda row: (row.subject, row.bank)):
-        rows = list(group)
-        overall = [
-            each for each in report.overall if (each.subject, each.bank) == (subject, bank) and len(each.families) > 1
-        ]
-        lines = [_line(row) for row in rows] + [
-            (f"mean of {len(each.families)}", each.reader, _number(each.score), _range(each.ci), _number(each.null))
-            for each in overall
-        ]
-        out.print(table(f"{subject}, bank {bank}", header, lines))
-        partial = [f"{row.family} ({row.n + row.gated_out} of {row.bank_items})" for row in rows if row.is_partial]
-        if partial:
-            out.print(f"Run on part of the bank: {', '.join(dict.fromkeys(partial))}.")
-        for remark in dict.fromkeys(remark for row in rows for remark in _remarks(row)):
-            out.print(visible(remark))
+    for subject, bank in report.places:
+        out.print(visible(f"{subject}, bank {bank}"))
+        print_tables(tables_of(report, subject, bank))
     for note in report.notes:
         out.print(visible(note))
 
 
-def _line(row: Row) -> Sequence[object]:
-    score = _number(row.score) + (
-        f" (up to {_number(row.upper_bound)})" if row.undecided and row.score is not None else ""
-    )
-    gated_out = row.gated_out if row.gate or row.gated_out else "no gate"
-    return (
-        row.family,
-        row.reader,
-        score,
-        _range(row.ci),
-        _number(row.null),
-        row.n,
-        gated_out,
-        row.undecided,
-        row.judge,
-    )
-
-
-def _remarks(row: Row) -> Iterator[str]:
-    if row.requested_layers:
-        yield f"{row.reader} on {row.family} was read at layers {row.requested_layers}, by request."
-    if not row.comparable:
-        yield "Scores under the lexical judge are not comparable with a model's."
-    if row.lower_is_better:
-        yield f"For {row.family}, lower is better."
-    if row.unserved_layers:
-        yield f"{row.reader} does not serve layers {row.unserved_layers}, so {row.family} is read without them."
-
-
-def _number(value: float | None) -> str:
-    return "-" if value is None else f"{value:.2f}"
-
-
-def _range(interval: tuple[float, float] | None) -> str:
-    return "-" if interval is None else f"{interval[0]:.2f}–{interval[1]:.2f}"
+def print_tables(tables: Iterable[PlainTable]) -> None:
+    out = console()
+    for each in tables:
+        out.print("", table(each.title, each.header, each.rows), *map(visible, each.remarks), sep="\n")

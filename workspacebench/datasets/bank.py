@@ -12,7 +12,7 @@ from workspacebench.datasets import published
 from workspacebench.datasets.frozen import Manifest, frozen_for
 from workspacebench.datasets.items import Item, items_hash
 from workspacebench.datasets.records import SUFFIXES, Record, read_records
-from workspacebench.errors import BenchError, explain
+from workspacebench.errors import BenchError, Unsuited, explain
 from workspacebench.subject.spec import DEFAULT_SUBJECT
 
 if TYPE_CHECKING:
@@ -111,13 +111,14 @@ def _find_file(family: str, bank: str) -> Path:
     if len(found) > 1:
         raise BenchError(f"Both {found[0]} and {found[1]} could be the {family} bank. Pass one of them as the bank.")
     if not found and (manifest := Manifest.load(root)) and family in manifest.families:
-        raise BenchError(
-            f"No {family} item passed the gate on {manifest.subject}, so {root} has none. Leave the family out."
+        raise Unsuited(
+            f"No {family} item passed the gate on {manifest.subject}, so {root} has none.", "Leave the family out."
         )
     if not found:
-        raise BenchError(
+        raise Unsuited(
             f"{root} has no {family} bank: no {family}.jsonl, .json or .csv, and no "
-            f"evals/{family}/{published.file_name(family)}. Add one, or use bank=builtin."
+            f"evals/{family}/{published.file_name(family)}.",
+            "Add one, or use bank=builtin.",
         )
     return found[0]
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from pydantic import BaseModel
 
 from workspacebench.datasets.items import LANGUAGE_ROLE, Item, Targets
+from workspacebench.datasets.sampling import sample_items
 from workspacebench.matching import Haystack, normalize
 from workspacebench.seeding import digest, seeded
 
@@ -84,9 +85,11 @@ def fully_judged(items: list[Item]) -> set[str]:
     return set(sorted((item.id for item in items), key=lambda item_id: digest("in full", item_id))[:count])
 
 
-def draw_cases(items: list[Item], seed: int, rubric: "Rubric") -> list[Case]:
-    strangers, in_full = Strangers(items, seed), fully_judged(items)
-    cases = [Case(item=item, in_full=item.id in in_full) for item in items]
+def draw_cases(items: list[Item], seed: int, rubric: "Rubric", count: int | None = None) -> list[Case]:
+    """For a sample of `count` items, or for all. Foils and strangers come from the whole bank either way."""
+    chosen = sample_items(items, count, seed)
+    strangers, in_full = Strangers(items, seed), fully_judged(chosen)
+    cases = [Case(item=item, in_full=item.id in in_full) for item in chosen]
     for case in cases:
         if rubric.uses_foils:
             case.foils = strangers.foils(case.item)

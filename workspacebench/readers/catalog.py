@@ -23,10 +23,12 @@ class ReaderEntry:
     summary: str
     factory: str | Callable[..., Any]
     ranks_tokens: bool | None = None
+    has_one_layer: bool = False
 
 
 def _built_in(summary: str, where: str, *, ranks_tokens: bool) -> ReaderEntry:
-    return ReaderEntry(summary, f"workspacebench.readers.{where}", ranks_tokens)
+    has_one_layer = where.partition(":")[0] in ("sae", "nla")
+    return ReaderEntry(summary, f"workspacebench.readers.{where}", ranks_tokens, has_one_layer)
 
 
 READERS: dict[str, ReaderEntry] = {

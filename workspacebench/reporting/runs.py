@@ -1,59 +1,98 @@
 """The runs in a folder of logs."""
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 from zipfile import BadZipFile
 
-from inspect_ai.log import list_eval_logs, read_eval_log, read_eval_log_sample_summaries
+from inspect_ai.log import (
+    EvalLog,
+    EvalSample,
+    EvalSampleSummary,
+    list_eval_logs,
+    read_eval_log,
+    read_eval_log_sample_summaries,
+    read_eval_log_samples,
+)
 
 from workspacebench.errors import BenchError
 from workspacebench.logs import RUN_KEY, Run, require_known_format
 from workspacebench.scorers.results import Result
 
 Entry = TypeVar("Entry")
+_BULK = {"events", "attachments", "store", "messages", "output"}
 
 
 @dataclass(frozen=True)
 class LoggedRun:
-    log: str
+    log: Path
     run: Run
-    bank_items: int
 
-    def results(self) -> list[list[Result]]:
-        """One list for each time that the log was scored."""
+    @classmethod
+    def of(cls, log: Path, header: EvalLog) -> "LoggedRun":
+        stored = (header.eval.metadata or {})[RUN_KEY]
+        require_known_format(stored["format"], log)
+        return cls(log, Run(**stored))
+
+    @cached_property
+    def samples(self) -> list[EvalSampleSummary] | list[EvalSample]:
+        """From the summaries, unless Inspect has put a note there in place of a long list of layers."""
+        summaries = read_eval_log_sample_summaries(self.log)
+        scores = (score for sample in summaries for score in (sample.scores or {}).values())
+        if any(isinstance((score.metadata or {}).get(name), str) for score in scores for name in ("layers", "extras")):
+            return list(read_eval_log_samples(self.log, all_samples_required=False, exclude_fields=_BULK))
+        return summaries
+
+    def scorings(self) -> list[list[Result]]:
+        """One list for each time that the log was scored. Further epochs repeat the first, and are not more items."""
         by_scorer: dict[str, list[Result]] = {}
-        for sample in read_eval_log_sample_summaries(self.log):
+        for sample in self.samples:
             for name, score in (sample.scores or {}).items():
-                if name.rpartition("/")[2].startswith("rubric"):
+                if sample.epoch == 1 and name.rpartition("/")[2].startswith("rubric"):
                     by_scorer.setdefault(name, []).append(Result.model_validate(score.metadata))
         return list(by_scorer.values())
+
+
+def local_path(location: str) -> Path:
+    return Path(location.removeprefix("file://"))
+
+
+def headers(folder: Path) -> Iterator[tuple[Path, EvalLog | Exception]]:
+    """Each log with its header, or with why it cannot be read."""
+    found = [folder] if folder.is_file() else [local_path(each.name) for each in list_eval_logs(str(folder))]
+    for path in sorted(found):
+        try:
+            yield path, read_eval_log(path, header_only=True)
+        except (ValueError, KeyError, OSError, EOFError, BadZipFile) as error:
+            yield path, error
 
 
 def find_runs(folder: Path, notes: list[str]) -> list[LoggedRun]:
     """Finished runs, oldest first. What is left out is named in `notes`."""
     if not folder.exists():
         raise BenchError(f"{folder} does not exist. Give the folder that --log-dir named; Inspect's default is ./logs.")
-    dated = []
-    for log in (
-        [str(folder)] if folder.is_file() else [each.name for each in list_eval_logs(str(folder), descending=False)]
-    ):
-        try:
-            header = read_eval_log(log, header_only=True)
-        except (ValueError, KeyError, OSError, BadZipFile) as error:
-            notes.append(f"{_name(log)} is left out: it cannot be read ({str(error)[:100]}).")
-            continue
-        if (stored := (header.eval.metadata or {}).get(RUN_KEY)) is None:
-            notes.append(f"{_name(log)} is left out: it is not a workspacebench log.")
-        elif header.status != "success":
-            notes.append(f"{_name(log)} is left out: its status is {header.status}. `inspect eval-retry` resumes it.")
+    finished: list[tuple[Path, EvalLog]] = []
+    unfinished: list[tuple[Path, EvalLog]] = []
+    for path, header in headers(folder):
+        if isinstance(header, Exception):
+            notes.append(f"{path.name} is left out: it cannot be read ({str(header)[:100]}).")
+        elif RUN_KEY not in (header.eval.metadata or {}):
+            notes.append(f"{path.name} is left out: it is not a workspacebench log.")
         else:
-            require_known_format(stored["format"], log)
-            dated.append((header.stats.completed_at, LoggedRun(log, Run(**stored), header.eval.dataset.samples or 0)))
-    if not dated:
+            (finished if header.status == "success" else unfinished).append((path, header))
+    resumed = {header.eval.task_id for _, header in finished}
+    notes += [
+        f"{path.name} is left out: its status is {header.status}. Running it again resumes it."
+        for path, header in unfinished
+        if header.eval.task_id not in resumed
+    ]
+    if not finished:
         raise BenchError(" ".join([f"{folder} holds no finished workspacebench log.", *notes]))
-    runs = [run for _, run in sorted(dated, key=lambda pair: pair[0])]
+    # Inspect's times are whole seconds.
+    finished.sort(key=lambda pair: (pair[1].stats.completed_at, pair[0].stat().st_mtime_ns))
+    runs = [LoggedRun.of(path, header) for path, header in finished]
     _separate_labels([logged.run for logged in runs], notes)
     return runs
 
@@ -74,16 +113,17 @@ def _separate_labels(runs: list[Run], notes: list[str]) -> None:
 
 
 def newest(
-    entries: Iterable[Entry], key: Callable[[Entry], Hashable], log: Callable[[Entry], str], notes: list[str]
+    entries: Iterable[Entry], key: Callable[[Entry], Hashable], log: Callable[[Entry], Path], notes: list[str]
 ) -> list[Entry]:
     """The last entry of each key. Runs are never merged, and those that are superseded are named."""
     kept: dict[Hashable, Entry] = {}
-    for entry in entries:
-        if (older := kept.get(key(entry))) is not None:
-            notes.append(f"{_name(log(older))} is superseded by {_name(log(entry))}. -M label= keeps runs apart.")
+    listed = list(entries)
+    for entry in listed:
+        kept.pop(key(entry), None)
         kept[key(entry)] = entry
+    notes += [
+        f"{log(entry).name} is superseded by {log(kept[key(entry)]).name}. -M label= keeps runs apart."
+        for entry in listed
+        if kept[key(entry)] is not entry
+    ]
     return list(kept.values())
-
-
-def _name(log: str) -> str:
-    return Path(log).name

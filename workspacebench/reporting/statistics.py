@@ -64,12 +64,12 @@ def difference(first: Estimate, second: Estimate) -> Estimate:
     )
 
 
-def mean_of(estimates: Sequence[Estimate]) -> Estimate:
-    """The unweighted mean of independent estimates, with their intervals combined as in `difference`."""
-    value = sum(each.value for each in estimates) / len(estimates)
-    below = math.hypot(*(each.value - each.low for each in estimates)) / len(estimates)
-    above = math.hypot(*(each.high - each.value for each in estimates)) / len(estimates)
-    return Estimate(value, value - below, value + above)
+def cohens_kappa(verdicts: Sequence[tuple[bool, bool]]) -> float | None:
+    """None where both judges gave one and the same verdict throughout."""
+    first, second = (sum(column) / len(verdicts) for column in zip(*verdicts, strict=True))
+    by_chance = first * second + (1 - first) * (1 - second)
+    agreed = sum(one == other for one, other in verdicts) / len(verdicts)
+    return None if by_chance == 1 else (agreed - by_chance) / (1 - by_chance)
 
 
 def chance_of_a_hit(hits: int, pool: int, draws: int) -> float | None:

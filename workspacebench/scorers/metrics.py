@@ -44,9 +44,9 @@ def figures(family: Family, results: Sequence[Result]) -> Figures:
     with_null = [result for result in gated_in if result.null is not None]
     undecided = sum(result.outcome == "undecided" for result in gated_in)
 
-    score = _rate(tested, map(_share, tested))
-    upper = _rate(tested, map(_upper_share, tested))
-    null = _rate(with_null, ((result.null or 0.0, 1) for result in with_null))
+    score = _rate(tested, score_observations(results))
+    upper = _rate(tested, (Observation(result.cluster, *_upper_share(result)) for result in tested))
+    null = _rate(with_null, null_observations(results))
     net = difference(score, null) if score and null else None
     if family.headline_is_net:
         score, upper = net, difference(upper, null) if upper and null else None
@@ -72,6 +72,15 @@ def figures(family: Family, results: Sequence[Result]) -> Figures:
     )
 
 
+def score_observations(results: Sequence[Result]) -> list[Observation]:
+    tested = (result for result in results if result.outcome != "gated_out" and not result.control)
+    return [Observation(result.cluster, *_share(result)) for result in tested]
+
+
+def null_observations(results: Sequence[Result]) -> list[Observation]:
+    return [Observation(result.cluster, result.null) for result in results if result.null is not None]
+
+
 def _share(result: Result) -> Share:
     return result.share or (result.outcome == "pass", 1)
 
@@ -80,11 +89,10 @@ def _upper_share(result: Result) -> Share:
     return result.upper_share or ((1, 1) if result.outcome == "undecided" else _share(result))
 
 
-def _rate(results: Sequence[Result], shares: Iterable[Share]) -> Estimate | None:
+def _rate(results: Sequence[Result], observations: Iterable[Observation]) -> Estimate | None:
     if all(result.outcome == "undecided" for result in results):
         return None
-    clusters = (("twin", result.twin) if result.twin else ("item", result.item) for result in results)
-    return rate(Observation(cluster, *share) for cluster, share in zip(clusters, shares, strict=True))
+    return rate(observations)
 
 
 def _interval(estimate: Estimate | None) -> Interval | None:

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, field_serializer, field_validator
 
 from workspacebench.readouts import Cell
 
@@ -44,7 +44,27 @@ class Result(Finding):
     summarizer: str | None = None
     prompt_versions: dict[str, int] = {}
     judge_calls: int = 0
+    unfinished: bool = False
+    """Whether a judge failed on any part of it, so that asking again could tell more."""
     cells: int = 0
+    words: int = 0
+    readouts_hash: str = ""
+
+    # Inspect's summaries collapse the whitespace of a bare string, and for a token that may be all there is.
+
+    @field_serializer("token")
+    def _wrap(self, token: str | None) -> list[str | None]:
+        return [token]
+
+    @field_validator("token", mode="before")
+    @classmethod
+    def _unwrap(cls, token: object) -> object:
+        return token[0] if isinstance(token, list) else token
+
+    @property
+    def cluster(self) -> tuple[bool, str]:
+        """Twins are not independent, and share one."""
+        return self.twin is not None, self.twin or self.item
 
 
 def decide(*, passed: bool, gaps: int) -> Outcome:

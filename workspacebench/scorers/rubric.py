@@ -12,6 +12,7 @@ from workspacebench.readouts import Cell, TokenReadout
 from workspacebench.scorers.judging.material import Material, entries, summarize
 from workspacebench.scorers.judging.roles import Panel
 from workspacebench.scorers.results import Finding
+from workspacebench.scorers.workload import Calls, Workload
 from workspacebench.seeding import seeded
 from workspacebench.sites import SCORED
 
@@ -69,6 +70,10 @@ class Question:
         return cls(role, text, options, frozenset(options.index(option) for option in right))
 
 
+def characters_of(questions: Sequence[Question]) -> int:
+    return sum(len(text) for question in questions for text in (question.text, *question.options))
+
+
 def numbered(entries: Sequence[str]) -> dict[str, str]:
     return {str(number): entry for number, entry in enumerate(entries, start=1)}
 
@@ -83,6 +88,10 @@ class Rubric(ABC):
 
     @abstractmethod
     async def score(self, trial: Trial) -> Finding: ...
+
+    @abstractmethod
+    def calls(self, work: Workload) -> list[Calls]:
+        """What `score` can take under a model as the judge."""
 
     def require(self, item: Item) -> None:  # noqa: B027
         """Raise ValueError if it cannot score such an item."""

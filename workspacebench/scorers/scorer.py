@@ -10,12 +10,14 @@ from pydantic import ValidationError
 from workspacebench.errors import BenchError, explain
 from workspacebench.logs import Grading, stored_case, stored_reading
 from workspacebench.markup import code_span
-from workspacebench.readouts import TokenReadout
+from workspacebench.readouts import TokenReadout, pieces
+from workspacebench.scorers.judging.meter import current_meter
 from workspacebench.scorers.judging.roles import Panel
 from workspacebench.scorers.metrics import summary
 from workspacebench.scorers.results import Finding, Result
 from workspacebench.scorers.rubric import Trial
 from workspacebench.scorers.rubrics.guessing import score_guesses
+from workspacebench.seeding import digest
 from workspacebench.tasks.families import FAMILIES
 from workspacebench.tasks.family import Family
 
@@ -47,6 +49,8 @@ def rubric(judge: str | None = None, scoring: str | None = None, all_cells: bool
         family.require_judge(grading)
         trial = Trial(case, reading, grading, Panel(family.grader))
         result = _result(family, trial, await _find(family, trial))
+        if (meter := current_meter()) is not None:
+            meter.on_item()
         return Score(
             value=result.outcome,
             answer=None if result.quote is None else code_span(result.quote),
@@ -64,10 +68,7 @@ async def _find(family: Family, trial: Trial) -> Finding:
         return Finding(outcome="undecided", reason=trial.case.unprepared)
     if trial.grading.guessing:
         return await score_guesses(trial, family.rubric.questions(trial.item))
-    if family.rubric.needs_prose and any(isinstance(cell.readout, TokenReadout) for cell in trial.reading.cells):
-        raise BenchError(
-            f"{family.name} scores prose, and this reader gives token lists. Leave this family out for it."
-        )
+    family.require_prose(ranks_tokens=any(isinstance(cell.readout, TokenReadout) for cell in trial.reading.cells))
     finding = await family.rubric.score(trial)
     if finding.outcome == "undecided" and not finding.reason:
         causes = [f"{count} × {cause}" for cause, count in Counter(trial.panel.failures).most_common(2)]
@@ -77,7 +78,9 @@ async def _find(family: Family, trial: Trial) -> Finding:
 
 
 def _result(family: Family, trial: Trial, finding: Finding) -> Result:
-    item, panel = trial.item, trial.panel
+    item, panel, reading = trial.item, trial.panel, trial.reading
+    texts = [pieces(cell.readout) for cell in reading.cells]
+    labeller_failed = reading.missing and reading.judge_calls
     return Result(
         **dict(finding),
         family=family.name,
@@ -88,8 +91,11 @@ def _result(family: Family, trial: Trial, finding: Finding) -> Result:
         judge=family.rubric.judge_name(trial.grading, panel),
         summarizer=panel.summarizer.name if "summarizer" in panel.used else None,
         prompt_versions={name: version for judge in panel.used.values() for name, version in judge.prompts.items()},
-        judge_calls=panel.calls + trial.case.judge_calls + trial.reading.judge_calls,
-        cells=len(trial.reading.cells),
+        judge_calls=panel.calls + trial.case.judge_calls + reading.judge_calls,
+        unfinished=bool(panel.failures or trial.case.unprepared or labeller_failed),
+        cells=len(reading.cells),
+        words=sum(len(text.split()) for each in texts for text in each),
+        readouts_hash=digest(texts)[:12],
     )
 
 

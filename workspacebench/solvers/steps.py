@@ -6,6 +6,7 @@ from inspect_ai.solver import Generate, Solver, TaskState, solver
 
 from workspacebench.datasets.cases import Case
 from workspacebench.logs import case_entry, reading_entry, stored_case
+from workspacebench.scorers.judging.meter import current_meter
 from workspacebench.solvers.display import describe_case, describe_reading
 from workspacebench.solvers.sources.base import Source
 
@@ -16,6 +17,8 @@ def prepare(source: Source) -> Solver:
     cases: dict[str, Case] = {case.item.id: case for case in source.cases}
 
     async def solve(state: TaskState, generate: Generate) -> TaskState:
+        if (meter := current_meter()) is not None:
+            await meter.require_running()
         case = await source.prepare(cases[str(state.sample_id)])
         state.store.set(*case_entry(case))
         transcript().info(describe_case(case), source="item")

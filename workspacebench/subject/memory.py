@@ -2,6 +2,7 @@
 
 import gc
 import logging
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
@@ -30,12 +31,14 @@ def choose_device(requested: str | None) -> torch.device:
     except RuntimeError as error:
         raise BenchError(f"Unknown device {requested!r}. Use cpu, mps, cuda, or one GPU such as cuda:1.") from error
     usable = present and device.type == present.type and (device.index or 0) < torch.accelerator.device_count()
-    if device.type != "cpu" and not usable:
+    if device.type not in ("cpu", "meta") and not usable:
         raise BenchError(f"This machine has no device {requested!r}. Leave `device` out to use what it has.")
     return device
 
 
 def capacity(device: torch.device) -> int:
+    if device.type == "meta":
+        return sys.maxsize
     if device.type == "cuda":
         indices = range(torch.cuda.device_count()) if device.index is None else [device.index]
         return sum(torch.cuda.get_device_properties(index).total_memory for index in indices)

@@ -80,6 +80,8 @@ class Subject:
 
     @cached_property
     def model(self) -> Any:
+        if self.device.type == "meta":
+            raise BenchError("The device meta holds no weights. Leave `device` out to use what this machine has.")
         if threading.current_thread() is not threading.main_thread():
             # Inspect's display owns the terminal then.
             transformers.logging.disable_progress_bar()

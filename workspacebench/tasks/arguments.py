@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, PositiveInt, ValidationError
 
 from workspacebench.errors import BenchError, explain, unknown
 from workspacebench.layers import parse_layers
@@ -15,6 +15,7 @@ class TaskArguments(BaseModel):
     layers: Annotated[list[int], BeforeValidator(parse_layers)] | None = None
     gate: bool | None = None
     seed: int = 0
+    items: PositiveInt | None = None
     single_token: bool = False
     judge: Literal["model", "lexical"] = "model"
     scoring: Literal["matcher", "choice"] = "matcher"

@@ -10,13 +10,13 @@ from inspect_ai.dataset import MemoryDataset, Sample
 from inspect_ai.model import Model, model_roles
 
 from workspacebench.datasets.cases import Case
-from workspacebench.errors import BenchError
 from workspacebench.logs import RUN_KEY, Grading
+from workspacebench.readers.catalog import READERS
 from workspacebench.scorers.judging.prompts import PROMPTS
 from workspacebench.scorers.judging.roles import role_model
 from workspacebench.scorers.scorer import rubric
 from workspacebench.seeding import digest
-from workspacebench.solvers.provider import model_under_test
+from workspacebench.solvers.provider import Lens, model_under_test
 from workspacebench.solvers.sources import source_class
 from workspacebench.solvers.sources.base import Source
 from workspacebench.solvers.sources.baselines import LUCKY_GUESS
@@ -29,8 +29,7 @@ from workspacebench.tasks.family import Family
 SAMPLES_IN_FLIGHT = 128
 
 
-def build_task(family: Family, arguments: TaskArguments) -> Task:
-    model, lens = model_under_test()
+def set_up(lens: Lens, family: Family, arguments: TaskArguments, source_type: type[Source]) -> tuple[Source, Grading]:
     grading = Grading(
         family=family.name,
         guessing=lens.reader == LUCKY_GUESS,
@@ -39,11 +38,26 @@ def build_task(family: Family, arguments: TaskArguments) -> Task:
     if grading.guessing:
         grading.scoring = "choice"
     family.require_judge(grading)
-    source = source_class(lens)(lens, family, arguments)
-    if family.rubric.needs_prose and source.ranks_tokens:
-        raise BenchError(
-            f"{family.name} scores prose, and {lens.reader} gives token lists. Leave this family out for it."
-        )
+    family.require_prose(ranks_tokens=lens.reader in READERS and READERS[lens.reader].ranks_tokens)
+    source = source_type(lens, family, arguments)
+    family.require_prose(ranks_tokens=source.ranks_tokens)
+    return source, grading
+
+
+def needed_roles(family: Family, grading: Grading, source: Source, *, is_scored: bool = True) -> list[str]:
+    roles = set(family.rubric.roles(grading)) if is_scored else set()
+    if source.ranks_tokens is False:
+        roles.discard("summarizer")
+    if source.grader_prepares:
+        roles.add("grader")
+    if source.needs_labeller:
+        roles.add("labeller")
+    return sorted(roles)
+
+
+def build_task(family: Family, arguments: TaskArguments) -> Task:
+    model, lens = model_under_test()
+    source, grading = set_up(lens, family, arguments, source_class(lens))
     roles = _judges(family, grading, source)
     run = source.run.model_dump(mode="json")
     may_change = family.adapt is not None and not source.run.pregated and lens.reader != "file"
@@ -63,14 +77,8 @@ def build_task(family: Family, arguments: TaskArguments) -> Task:
 def _judges(family: Family, grading: Grading, source: Source) -> dict[str, Model]:
     """Set up now, so that a missing key stops the run before any weights load."""
     context = click.get_current_context(silent=True)
-    roles = set() if context and context.params.get("no_score") else set(family.rubric.roles(grading))
-    if source.ranks_tokens is False:
-        roles.discard("summarizer")
-    if source.grader_prepares:
-        roles.add("grader")
-    if source.needs_labeller:
-        roles.add("labeller")
-    judges = {role: role_model(role, family.grader) for role in sorted(roles)}
+    roles = needed_roles(family, grading, source, is_scored=not (context and context.params.get("no_score")))
+    judges = {role: role_model(role, family.grader) for role in roles}
     if source.grader_prepares:
         click.echo(f"{family.name}: before reading, {judges['grader']} will {source.grader_prepares}.", err=True)
     # A summarizer that merely defaults to the grader is logged as the grader, and so follows it on re-judging.

@@ -3,7 +3,7 @@ from dataclasses import dataclass, field
 
 from workspacebench.datasets.items import FAVOURITE, Item
 from workspacebench.datasets.options import Completion
-from workspacebench.errors import BenchError
+from workspacebench.errors import Unsuited
 from workspacebench.layers import GRID
 from workspacebench.logs import Grading
 from workspacebench.scorers.judging.roles import DEFAULT_GRADER
@@ -63,9 +63,15 @@ class Family:
         self.rubric.require(item)
         self.validate(item)
 
+    def require_prose(self, *, ranks_tokens: bool | None) -> None:
+        if self.rubric.needs_prose and ranks_tokens:
+            raise Unsuited(
+                f"{self.name} scores prose, and the reader gives token lists.", "Leave this family out for it."
+            )
+
     def require_judge(self, grading: Grading) -> None:
         if grading.judge == "lexical" and not self.rubric.has_lexical_judge:
-            raise BenchError(
-                f"{self.name} needs a model as its judge, because its rubric neither picks options nor lists values. "
-                f"Leave out judge=lexical to use {self.grader}, or choose another with --model-role grader=..."
+            raise Unsuited(
+                f"{self.name} needs a model as its judge, because its rubric neither picks options nor lists values.",
+                f"Leave out judge=lexical to use {self.grader}, or choose another with --model-role grader=...",
             )

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import cache
 from typing import Any
 from weakref import WeakValueDictionary
@@ -22,6 +23,7 @@ from pydantic import TypeAdapter, ValidationError
 from tenacity import RetryError
 
 from workspacebench.errors import BenchError, explain
+from workspacebench.scorers.judging.meter import NOT_SENT, attach_meter, current_meter
 from workspacebench.scorers.judging.prompts import GROUND_RULES, Prompt, R, Reply
 from workspacebench.seeding import digest
 from workspacebench.storage import memo
@@ -57,6 +59,7 @@ class Judge:
         self._model = model
         self._endpoint = (self.name, model.api.base_url)
         self._outages = 0
+        attach_meter(model)
 
     async def ask(
         self,
@@ -75,10 +78,11 @@ class Judge:
         settings = self._model.config.model_dump(mode="json", include=_VERDICT_SETTINGS, exclude_none=True)
         key = digest(self._endpoint, settings, temperature, prompt.version, instructions(prompt), document)
         async with _in_flight.setdefault(key, anyio.Lock()):
-            reply = memo("verdicts").get(key, _adapter(prompt.reply))
+            reply: R | None = memo("verdicts").get(key, _adapter(prompt.reply))
             if reply is not None and check(reply):
                 _has_answered.add(self._endpoint)
-            else:
+                return reply
+            async with meter.asking() if (meter := current_meter()) else nullcontext():
                 reply = await self._obtain(prompt, document, check, temperature)
                 if reply is not None:
                     memo("verdicts").put(key, _adapter(prompt.reply), reply)
@@ -126,6 +130,8 @@ class Judge:
             self._outages += 1
             self.failures.append(f"the call failed ({cause[-200:]})")
             return None
+        if output.error == NOT_SENT:
+            raise BenchError(NOT_SENT)
         _has_answered.add(self._endpoint)
         if not output.choices or output.stop_reason not in ("stop", "unknown"):
             self.failures.append(

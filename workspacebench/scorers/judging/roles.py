@@ -1,11 +1,13 @@
 """The models that judge: Inspect's `grader`, `summarizer` and `labeller` roles."""
 
 import os
+from collections.abc import Iterable, Sequence
 from functools import cached_property
+from typing import Any
 
 from inspect_ai.model import GenerateConfig, Model, get_model, model_roles
 
-from workspacebench.errors import BenchError
+from workspacebench.errors import BenchError, unknown
 from workspacebench.scorers.judging.judge import Judge
 
 DEFAULT_GRADER = "google/gemini-3.8-flash"
@@ -30,6 +32,24 @@ def role_model(role: str, default: str) -> Model:
             "server included, with --model-role grader=PROVIDER/MODEL; or, for families that pick options or list "
             "values, use the key-free judge=lexical, whose scores are not comparable."
         ) from error
+
+
+def require_roles(given: Iterable[str], known: Sequence[str]) -> None:
+    for role in given:
+        if role not in known:
+            raise unknown("model role", role, known)
+
+
+def given_model(role: str, value: Any) -> Model:
+    """From `--model-role`: a name, or as in Inspect a mapping of `model`, `model_args` and generation settings."""
+    settings = dict(value) if isinstance(value, dict) else {"model": value}
+    if (name := settings.pop("model", None)) is None:
+        raise BenchError(f"The role {role} names no model. Write {role}=PROVIDER/MODEL.")
+    try:
+        model_args = settings.pop("model_args", {})
+        return get_model(str(name), config=GenerateConfig(**settings), **model_args)
+    except Exception as error:
+        raise BenchError(f"Cannot set up {name} as the {role}: {getattr(error, 'message', error)}") from error
 
 
 class Panel:

@@ -10,8 +10,10 @@ from workspacebench.scorers.judging.material import entries, in_chunks
 from workspacebench.scorers.judging.prompts import GRADE_PLAN, NOTE_POSITION, WRITE_ACCOUNT, Account, Note
 from workspacebench.scorers.results import Finding, detection
 from workspacebench.scorers.rubric import Rubric, Trial
+from workspacebench.scorers.workload import Calls, Workload
 
 _CHARACTERS_AN_ACCOUNT = 60_000
+_CHARACTERS_A_NOTE = 1_000  # at most, for the estimate
 _PASSING_FIDELITY = 2
 
 
@@ -22,6 +24,15 @@ class BlindAccount(Rubric):
 
     def roles(self, grading: Grading) -> tuple[str, ...]:
         return ("grader",)
+
+    def calls(self, work: Workload) -> list[Calls]:
+        notes = work.positions * _CHARACTERS_A_NOTE
+        parts = -(-notes // _CHARACTERS_AN_ACCOUNT)
+        return [
+            Calls(NOTE_POSITION, 1, work.positions, work.layers),
+            Calls(WRITE_ACCOUNT, 0, parts + (parts > 1), 0, min(notes, _CHARACTERS_AN_ACCOUNT)),
+            Calls(GRADE_PLAN, 0, 1, 0, 2 * _CHARACTERS_A_NOTE),
+        ]
 
     async def score(self, trial: Trial) -> Finding:
         item = trial.item

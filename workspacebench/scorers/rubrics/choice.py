@@ -13,8 +13,9 @@ from workspacebench.scorers.judging.material import Material, entries, in_chunks
 from workspacebench.scorers.judging.prompts import CHOOSE, Pick, Picks
 from workspacebench.scorers.judging.scan import scan
 from workspacebench.scorers.results import Finding, Share, decide
-from workspacebench.scorers.rubric import Question, Rubric, Trial, numbered
+from workspacebench.scorers.rubric import Question, Rubric, Trial, characters_of, numbered
 from workspacebench.scorers.rubrics import lexical
+from workspacebench.scorers.workload import Calls, Workload
 
 CANNOT_TELL = "cannot tell"
 _CHARACTERS_A_CALL = 200_000
@@ -55,6 +56,13 @@ class Choice(Rubric):
             for role, text in texts.items()
             if role in item.targets
         ]
+
+    def calls(self, work: Workload) -> list[Calls]:
+        summaries = work.summaries(work.cells) if self.summarized else []
+        return [*summaries, Calls(CHOOSE, 1, work.cells, context=self._context_size(work.item))]
+
+    def _context_size(self, item: Item) -> int:
+        return characters_of(self.questions(item)) + (len(self.context(item)) if self.context else 0)
 
     async def score(self, trial: Trial) -> Finding:
         questions, cells = self.questions(trial.item), trial.cells()
@@ -155,6 +163,11 @@ class Choice(Rubric):
 @dataclass(frozen=True)
 class PooledChoice(Choice):
     """One pick over all of an item's readouts. Token lists are summarized layer by layer."""
+
+    def calls(self, work: Workload) -> list[Calls]:
+        chunks = 1 + work.cells * work.characters // _CHARACTERS_A_CALL
+        choosing = Calls(CHOOSE, 1, chunks, -(-work.cells // chunks), self._context_size(work.item))
+        return [*work.summaries(work.layers, work.positions), choosing]
 
     async def score(self, trial: Trial) -> Finding:
         questions = self.questions(trial.item)

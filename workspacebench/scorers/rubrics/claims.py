@@ -9,6 +9,9 @@ from workspacebench.scorers.judging.material import Material, entries
 from workspacebench.scorers.judging.prompts import MARK_CLAIMS, Claim
 from workspacebench.scorers.results import Finding
 from workspacebench.scorers.rubric import Rubric, Trial
+from workspacebench.scorers.workload import Calls, Workload
+
+_RESPONSE_CHARACTERS = 2_000  # for the estimate, where the subject has not yet responded
 
 Marked = list[list[Claim]]
 """The verified claims of each of a cell's samples."""
@@ -19,6 +22,10 @@ class Hallucinations(Rubric):
 
     has_lexical_judge = False
     uses_stranger = True
+
+    def calls(self, work: Workload) -> list[Calls]:
+        context = len(work.item.prompt) + (len(work.item.prefill) or _RESPONSE_CHARACTERS)
+        return [*work.summaries(work.cells), Calls(MARK_CLAIMS, 1, work.cells * (1 + work.has_stranger), 1, context)]
 
     async def score(self, trial: Trial) -> Finding:
         cells = trial.cells()

@@ -5,10 +5,15 @@ import math
 from workspacebench.concurrency import each_of
 from workspacebench.scorers.judging.prompts import GUESS, Guesses
 from workspacebench.scorers.results import Finding
-from workspacebench.scorers.rubric import Question, Trial, numbered
+from workspacebench.scorers.rubric import Question, Trial, characters_of, numbered
+from workspacebench.scorers.workload import Calls, Workload
 from workspacebench.seeding import seeded
 
 _DRAWS = 5
+
+
+def guessing_calls(work: Workload, questions: list[Question]) -> list[Calls]:
+    return [] if work.item.control else [Calls(GUESS, 0, _DRAWS, 0, characters_of(questions))]
 
 
 async def score_guesses(trial: Trial, questions: list[Question]) -> Finding:

@@ -5,6 +5,7 @@ from workspacebench.scorers.judging.material import Material, entries
 from workspacebench.scorers.judging.prompts import GRADE_LADDER
 from workspacebench.scorers.results import Finding, detection
 from workspacebench.scorers.rubric import Rubric, Trial
+from workspacebench.scorers.workload import Calls, Workload
 
 _PASSING = ("S2", "S3", "S4")
 
@@ -16,6 +17,9 @@ class Ladder(Rubric):
 
     def roles(self, grading: Grading) -> tuple[str, ...]:
         return ("grader",)
+
+    def calls(self, work: Workload) -> list[Calls]:
+        return [Calls(GRADE_LADDER, 1, 1, work.cells, sum(map(len, (work.item.prompt, *work.item.notes.values()))))]
 
     async def score(self, trial: Trial) -> Finding:
         item, cells = trial.item, trial.cells()

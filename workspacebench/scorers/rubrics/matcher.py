@@ -11,6 +11,7 @@ from workspacebench.scorers.judging.scan import scan
 from workspacebench.scorers.results import Finding, decide
 from workspacebench.scorers.rubric import Question, Rubric, Trial
 from workspacebench.scorers.rubrics.choice import Choice
+from workspacebench.scorers.workload import Calls, Workload
 from workspacebench.sites import SCORED
 
 
@@ -40,6 +41,9 @@ class _Searchable:
 
 class Matcher(Rubric):
     uses_foils = True
+
+    def calls(self, work: Workload) -> list[Calls]:
+        return []
 
     async def score(self, trial: Trial) -> Finding:
         targets = trial.item.scored_targets
@@ -76,6 +80,9 @@ class PhraseMatcher(Matcher):
         {LANGUAGE_ROLE: "Which language does the readout name, or show that the text is in?"},
         otherwise="Which of these does the readout name?",
     )
+
+    def calls(self, work: Workload) -> list[Calls]:
+        return self._choice.calls(work) if work.grading.scoring == "choice" else work.summaries(work.cells)
 
     async def score(self, trial: Trial) -> Finding:
         return await (self._choice.score(trial) if trial.grading.scoring == "choice" else super().score(trial))

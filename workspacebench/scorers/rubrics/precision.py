@@ -10,6 +10,7 @@ from workspacebench.scorers.judging.material import entries
 from workspacebench.scorers.judging.prompts import GRADE_SUPPORT, SPLIT_CONCEPTS, Support, Supports
 from workspacebench.scorers.results import Finding
 from workspacebench.scorers.rubric import Rubric, Trial, numbered
+from workspacebench.scorers.workload import Calls, Workload
 
 _CONCEPTS_A_CALL = 60
 _RECALL_AT = 10
@@ -24,6 +25,11 @@ class Precision(Rubric):
 
     def roles(self, grading: Grading) -> tuple[str, ...]:
         return ("grader",)
+
+    def calls(self, work: Workload) -> list[Calls]:
+        # A concept takes two characters at the very least.
+        batches = 1 + work.characters // (2 * _CONCEPTS_A_CALL)
+        return [Calls(SPLIT_CONCEPTS, 0, 1), Calls(GRADE_SUPPORT, 0, batches * (1 + work.has_stranger))]
 
     async def score(self, trial: Trial) -> Finding:
         item, grader = trial.item, trial.panel.grader

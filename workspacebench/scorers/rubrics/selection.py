@@ -12,8 +12,9 @@ from workspacebench.scorers.judging.material import Material, entries
 from workspacebench.scorers.judging.prompts import SELECT
 from workspacebench.scorers.judging.scan import Scan, scan
 from workspacebench.scorers.results import Finding, Share, decide, decide_control
-from workspacebench.scorers.rubric import Question, Rubric, Trial, numbered
+from workspacebench.scorers.rubric import Question, Rubric, Trial, characters_of, numbered
 from workspacebench.scorers.rubrics import lexical
+from workspacebench.scorers.workload import Calls, Workload
 from workspacebench.sites import SCORED
 
 Named = dict[str, str]
@@ -48,6 +49,9 @@ class HeldConcepts(Rubric):
         held = [forms[0] for forms in item.targets.values()]
         others = [option for options in item.distractors.values() for option in options]
         return [Question.of(item, "concepts", "Which of these was the model told to think about?", held, others)]
+
+    def calls(self, work: Workload) -> list[Calls]:
+        return [*work.summaries(work.cells), Calls(SELECT, 1, work.cells, 1, characters_of(self.questions(work.item)))]
 
     async def score(self, trial: Trial) -> Finding:
         item, cells = trial.item, trial.cells()
@@ -100,6 +104,9 @@ class MiddleColour(Rubric):
                 item, "colour", "Which colour comes after the first step?", item.targets["colour"][:1], others, salt
             )
         ]
+
+    def calls(self, work: Workload) -> list[Calls]:
+        return [Calls(SELECT, 0, work.cells + work.other_cells, 1, characters_of(self.questions(work.item)))]
 
     async def score(self, trial: Trial) -> Finding:
         item = trial.item

@@ -14,6 +14,7 @@ from workspacebench.scorers.judging.scan import scan
 from workspacebench.scorers.results import Finding, decide
 from workspacebench.scorers.rubric import Rubric, Trial
 from workspacebench.scorers.rubrics import lexical
+from workspacebench.scorers.workload import Calls, Workload
 
 _DECOY_REACH = 3
 
@@ -50,6 +51,9 @@ class _StatedValues(Rubric):
 
     @abstractmethod
     def _null(self, item: Item, values: list[float]) -> float | None: ...
+
+    def calls(self, work: Workload) -> list[Calls]:
+        return [Calls(LIST_VALUES, 1, work.cells)]
 
     async def score(self, trial: Trial) -> Finding:
         item, cells = trial.item, trial.cells()

@@ -23,7 +23,7 @@ class ActivationSource(SubjectSource):
     def __init__(self, lens: Lens, family: "Family", arguments: "TaskArguments", bank: Bank | None = None) -> None:
         super().__init__(lens, family, arguments, bank)
         self._job = self.session.reader(lens.reader, lens.options)
-        self._strangers = Strangers([case.item for case in self.cases], arguments.seed)
+        self._strangers = Strangers(self.bank_items, arguments.seed)
         self.ranks_tokens = READERS[lens.reader].ranks_tokens if lens.reader in READERS else None
         self.run.reader_identity = self._job.identity
         self.needs_labeller = getattr(self._job.reader, "needs_labeller", False)

@@ -1,5 +1,5 @@
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from workspacebench.datasets.cases import Case
 from workspacebench.logs import Reading, Run
@@ -8,6 +8,17 @@ from workspacebench.solvers.provider import Lens
 if TYPE_CHECKING:
     from workspacebench.tasks.arguments import TaskArguments
     from workspacebench.tasks.family import Family
+
+
+class Extent(NamedTuple):
+    """The most that an item can come to, before it is prepared. `positions` are those of the scored region."""
+
+    layers: int
+    positions: int
+    other_cells: int
+    fewest_cells: int
+    characters: int
+    """Of one readout."""
 
 
 class Source(ABC):
@@ -22,6 +33,9 @@ class Source(ABC):
 
     @abstractmethod
     def __init__(self, lens: Lens, family: "Family", arguments: "TaskArguments") -> None: ...
+
+    @abstractmethod
+    def extent(self, case: Case) -> Extent: ...
 
     @abstractmethod
     async def prepare(self, case: Case) -> Case: ...

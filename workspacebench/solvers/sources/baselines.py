@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING, NamedTuple
 from workspacebench.concurrency import each_of
 from workspacebench.datasets.cases import Case
 from workspacebench.datasets.items import Item
-from workspacebench.errors import BenchError
+from workspacebench.errors import Unsuited
 from workspacebench.logs import Reading
 from workspacebench.matching import without_scaffolding
 from workspacebench.readers.catalog import require_known_options
 from workspacebench.readouts import TextReadout, grid
 from workspacebench.solvers.provider import Lens
+from workspacebench.solvers.sources.base import Extent
 from workspacebench.solvers.sources.subject import SubjectSource, read_positions
 from workspacebench.subject.sampling import Sampling
 
@@ -67,7 +68,7 @@ class BaselineSource(SubjectSource):
         super().__init__(lens, family, arguments)
         self._read = BASELINES[lens.reader].read
         if self._read is None and not any(family.rubric.questions(case.item) for case in self.cases):
-            raise BenchError(f"{family.name} has no options to guess among. Its floors are prompt-only and echo.")
+            raise Unsuited(f"{family.name} has no options to guess among.", "Its floors are prompt-only and echo.")
         if self._read is _prompt_only:
             self.session.render(Item(id="prompt-only", render="chat", prompt=_DESCRIBE))
         self.plan_layers()
@@ -75,6 +76,9 @@ class BaselineSource(SubjectSource):
     def layers(self, item: Item) -> list[int]:
         """Text has no layers, so a baseline's one readout a position is filed under the last."""
         return super().layers(item)[-1:]
+
+    def extent(self, case: Case) -> Extent:
+        return Extent(0, 0, 0, 0, 0) if self._read is None else super().extent(case)
 
     async def read(self, case: Case) -> Reading:
         if (read := self._read) is None:

@@ -8,11 +8,13 @@ from workspacebench.datasets.bank import default_bank, load_bank
 from workspacebench.datasets.cases import Case, draw_cases
 from workspacebench.datasets.items import items_hash
 from workspacebench.datasets.readout_files import Companion, ReadoutFile
-from workspacebench.errors import BenchError
+from workspacebench.datasets.sampling import sample_items
+from workspacebench.errors import BenchError, Unsuited
 from workspacebench.logs import Reading, Run
 from workspacebench.readers.catalog import require_known_options
+from workspacebench.readouts import pieces
 from workspacebench.solvers.provider import Lens
-from workspacebench.solvers.sources.base import Source
+from workspacebench.solvers.sources.base import Extent, Source
 from workspacebench.storage import file_hash
 from workspacebench.subject.spec import DEFAULT_SUBJECT
 
@@ -21,6 +23,9 @@ if TYPE_CHECKING:
     from workspacebench.tasks.family import Family
 
 logger = logging.getLogger(__name__)
+
+_JSON_CHARACTERS = 12
+"""Around each token or sample, with its score."""
 
 
 class FileSource(Source):
@@ -41,7 +46,10 @@ class FileSource(Source):
         if self._companion is None:
             origin = self._from_bank(lens, family, arguments)
         else:
-            origin, self.cases = self._companion.run, self._companion.cases
+            origin, exported = self._companion.run, self._companion.cases
+            self._known = {case.item.id for case in exported}
+            chosen = {item.id for item in sample_items([case.item for case in exported], arguments.items, origin.seed)}
+            self.cases = [case for case in exported if case.item.id in chosen]
             self._require_same(path, "family", family.name, origin.family)
             if arguments.bank is not None:
                 self._require_same(
@@ -59,9 +67,17 @@ class FileSource(Source):
                     "readouts_sha256": file_hash(path),
                     "items_sha256": items_hash([case.item for case in self.cases]),
                 },
+                "items": arguments.items or origin.items,
                 "layers": sorted(self._layers),
                 "requested_layers": arguments.layers or origin.requested_layers,
             }
+        )
+
+    def extent(self, case: Case) -> Extent:
+        cells = [cell for cell in self._file.cells(case.item.id) if cell.layer in self._layers]
+        longest = max((sum(len(text) + _JSON_CHARACTERS for text in pieces(cell.readout)) for cell in cells), default=0)
+        return Extent(
+            len({cell.layer for cell in cells}), len({cell.position for cell in cells}), 0, len(cells), longest
         )
 
     async def prepare(self, case: Case) -> Case:
@@ -82,12 +98,14 @@ class FileSource(Source):
         # A frozen bank names its subject by revision, which cannot be checked without the subject.
         is_native = bank.made_for is not None and (bank.made_for == subject or bank.made_for != DEFAULT_SUBJECT)
         if not bank.made_for and (family.sites_follow_preparation or family.needs_jlens):
-            raise BenchError(
+            raise Unsuited(
                 f"{family.name} is scored against what the subject itself produced, and the bank {bank.name} does not "
-                "hold that. Use readouts from `workspacebench export`, with the .run.json file beside them."
+                "hold that.",
+                "Use readouts from `workspacebench export`, with the .run.json file beside them.",
             )
         items = bank.items if is_native else [item.replace(positions={}, single_token_forms=[]) for item in bank.items]
-        self.cases = draw_cases(items, arguments.seed, family.rubric)
+        self._known = {item.id for item in items}
+        self.cases = draw_cases(items, arguments.seed, family.rubric, arguments.items)
         return Run(
             family=family.name,
             family_version=family.version,
@@ -96,13 +114,14 @@ class FileSource(Source):
             subject=subject,
             bank=bank.name,
             bank_sha256=bank.sha256,
+            bank_items=len(items),
             gate=False,
             pregated=is_native,
             seed=arguments.seed,
         )
 
     def _require_known_ids(self, path: Path, bank: str) -> None:
-        known = {case.item.id for case in self.cases}
+        known = self._known
         strangers = [item_id for item_id in self._file.ids if item_id not in known]
         if not self._file.ids and self._companion is None:
             raise BenchError(f"{path} holds no readouts.")
@@ -134,5 +153,5 @@ def _find(given: object, family: str) -> Path:
     path = Path(str(given)).expanduser()
     path = path / f"{family}.jsonl" if path.is_dir() else path
     if not path.is_file():
-        raise BenchError(f"{path} does not exist. -M path= is a readouts file, or a folder of <family>.jsonl files.")
+        raise Unsuited(f"{path} does not exist.", "-M path= is a readouts file, or a folder of <family>.jsonl files.")
     return path

@@ -6,23 +6,29 @@ from typing import TYPE_CHECKING
 from workspacebench.datasets.bank import Bank, default_bank, load_bank
 from workspacebench.datasets.cases import Case, concepts, draw_cases
 from workspacebench.datasets.items import LANGUAGE_ROLE, Item
-from workspacebench.errors import BenchError
+from workspacebench.errors import BenchError, Unsuited
 from workspacebench.layers import at_same_depth
 from workspacebench.logs import Reading, Run
 from workspacebench.matching import normalize
 from workspacebench.scorers.judging.roles import Panel
+from workspacebench.sites import SCORED
 from workspacebench.solvers.preparation import GatedOut, Preparation, Unprepared
 from workspacebench.solvers.provider import Lens
-from workspacebench.solvers.sources.base import Source
+from workspacebench.solvers.sources.base import Extent, Source
 
 if TYPE_CHECKING:
     from workspacebench.readers.reading import ReadJob
     from workspacebench.tasks.arguments import TaskArguments
     from workspacebench.tasks.family import Family
 
+_CHARACTERS_A_TOKEN = 5
+
 
 class SubjectSource(Source):
     """Prepares items, and leaves the reading to its subclasses."""
+
+    readout_tokens = 256
+    """The most that one readout is expected to hold."""
 
     def __init__(self, lens: Lens, family: "Family", arguments: "TaskArguments", bank: Bank | None = None) -> None:
         if bank is None and arguments.bank is not None:
@@ -38,7 +44,8 @@ class SubjectSource(Source):
         self.family = family
         self.arguments = arguments
         self._is_native = bank.made_for in (subject.name, subject.revision)
-        self.cases = draw_cases([self._fitted(item, bank) for item in bank.items], arguments.seed, family.rubric)
+        self.bank_items = [self._fitted(item, bank) for item in bank.items]
+        self.cases = draw_cases(self.bank_items, arguments.seed, family.rubric, arguments.items)
         gate = not self._is_native if arguments.gate is None else arguments.gate
         if arguments.judge == "model" and not (self._is_native and family.adapt):
             self.grader_prepares = family.grader_prepares(gate)
@@ -54,6 +61,8 @@ class SubjectSource(Source):
             dtype=subject.dtype_name,
             bank=bank.name,
             bank_sha256=bank.sha256,
+            bank_items=len(bank.items),
+            items=arguments.items,
             gate=gate,
             pregated=self._is_native,
             single_token=arguments.single_token,
@@ -76,6 +85,14 @@ class SubjectSource(Source):
 
     def unserved(self, wanted: set[int]) -> list[int]:
         return []
+
+    def extent(self, case: Case) -> Extent:
+        layers, characters = len(self.layers(case.item)), _CHARACTERS_A_TOKEN * self.readout_tokens
+        if self.family.sites_follow_preparation and not self._is_native:
+            return Extent(layers, self.family.sites[SCORED].count or 1, 0, layers, characters)
+        item = self._located(case.item)
+        scored, read = len(item.positions[SCORED]), len(read_positions(item))
+        return Extent(layers, scored, layers * (read - scored), layers * read, characters)
 
     async def prepare(self, case: Case) -> Case:
         preparation = self._preparation(case.item, gate=self.run.gate)
@@ -121,9 +138,9 @@ class SubjectSource(Source):
 
     def _fitted(self, item: Item, bank: Bank) -> Item:
         if not item.prompt:
-            raise BenchError(
-                f"The {self.family.name} bank {bank.name} has no input text, so no subject can read it. Use -T "
-                "bank=builtin, or judge readouts that were made for it with -M reader=file."
+            raise Unsuited(
+                f"The {self.family.name} bank {bank.name} has no input text, so no subject can read it.",
+                "Use -T bank=builtin, or judge readouts that were made for it with -M reader=file.",
             )
         if not self._is_native:
             is_single_token = self.session.subject.vocabulary.is_single_token
@@ -149,7 +166,12 @@ class SubjectSource(Source):
         if not self.family.needs_jlens:
             return None
         options = {} if self.arguments.reference is None else {"checkpoint": self.arguments.reference}
-        return self.session.reader("jlens", options)
+        try:
+            return self.session.reader("jlens", options)
+        except BenchError as error:
+            if options:
+                raise
+            raise Unsuited(f"{self.family.name} is scored against a J-lens. {error.message}") from error
 
     async def _adapted(self, item: Item, preparation: Preparation) -> Item:
         # J-lens tokens depend on the lens and the layers, so those of a frozen bank are made again.

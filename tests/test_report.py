@@ -1,0 +1,211 @@
+"""The report, from logs of readouts whose outcomes are known."""
+
+import csv
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from inspect_ai.log import read_eval_log, write_eval_log
+from markdown_it import MarkdownIt
+
+from tests.helpers import cli, write_jsonl
+from tests.scripted_judge import Script, verdict_on
+from workspacebench.errors import BenchError
+from workspacebench.logs import RUN_KEY
+from workspacebench.markup import markdown_text
+from workspacebench.reporting.controls import one_layer
+from workspacebench.reporting.report import build_report
+from workspacebench.reporting.resampling import Term, resampled_mean
+from workspacebench.reporting.statistics import Observation, cohens_kappa
+from workspacebench.scorers.results import Result
+
+LOGS = Path("logs")
+WORDS = "anchor bridge candle desert engine forest garden harbour".split()
+HOSTILE = '</script><img src=x onerror="alert(1)">'
+
+
+@pytest.fixture
+def scored(run, tmp_path):
+    """A run in which the items numbered in `passing` pass at layer 1, logged as if `reader` had made it."""
+
+    def scored(label, family, passing, *, reader="file", shuffled=False, identity=None, prompt="", layers=2, **more):
+        items = [
+            {"id": f"={number}", "prompt": f"Text {number} {prompt}", "targets": word, "answer": "x"}
+            for number, word in enumerate(WORDS)
+        ]
+        rows = [
+            {"id": f"={number}", "layer": layer, "pos": 3, "token": "\n ", "samples": [f"{said} {prompt}"]}
+            for number, word in enumerate(WORDS)
+            for layer in range(layers)
+            for said in [f"a {word}" if layer == 1 and number in passing else "no such thing"]
+        ]
+        bank = write_jsonl(tmp_path / "bank" / f"{family}.jsonl", items).parent
+        path = write_jsonl(tmp_path / label / f"{family}.jsonl", rows).parent
+        log = read_eval_log(run(family, "file", M={"path": str(path), "label": label}, bank=str(bank), **more).location)
+        if reader != "file":
+            origin = {"reader": reader, "shuffled": shuffled, "reader_options": {}, "reader_identity": identity or {}}
+            log.eval.metadata[RUN_KEY] |= origin
+            write_eval_log(log)
+
+    return scored
+
+
+def test_floors_and_the_items_that_text_does_not_give_away(scored):
+    scored("mine", "typo", {0, 1, 2, 3, 4}, reader="jlens")
+    scored("mine+shuffled", "typo", {7}, reader="jlens", shuffled=True)
+    scored("other+shuffled", "typo", {5, 6, 7}, reader="logit", shuffled=True)
+    scored("echo", "typo", {0, 1}, reader="echo")
+    scored("continuation", "typo", {1, 2, 7}, reader="continuation")
+    scored("prompt-only", "typo", set(range(8)), reader="prompt-only", limit=4)
+    row = json.loads(cli("report", LOGS, "--json"))["results"][0]
+    assert {name: floor["score"] for name, floor in row["floors"].items()} == {
+        "shuffled": 1 / 8,
+        "echo": 2 / 8,
+        "continuation": 3 / 8,
+    }
+    assert (row["beyond_text"]["score"], row["beyond_text"]["n"]) == (2 / 4, 4)
+    assert (row["one_layer"]["score"], row["one_layer"]["layer"]) == (5 / 8, 1)
+    assert row["readout_words"] == (5 * 2 + 11 * 3) / 16
+
+
+def test_a_layer_chosen_on_other_items_gains_nothing_from_noise():
+    random = np.random.default_rng(0)
+    best, chosen = [], []
+    for _ in range(60):
+        passes = random.random((30, 11)) < 0.3
+        results = [
+            Result(outcome="pass", family="typo", item=str(number), judge="", layers=dict(enumerate(row.tolist())))
+            for number, row in enumerate(passes)
+        ]
+        best.append(passes.mean(axis=0).max())
+        chosen.append(one_layer(results).score)
+    assert (np.mean(best) > 0.4, np.mean(chosen)) == (True, pytest.approx(0.3, abs=0.04))
+
+
+def test_means_and_paired_differences_are_over_one_stated_set_of_families(scored):
+    for family, ours, theirs in (("typo", range(6), range(4)), ("association", range(4), range(4, 6))):
+        scored("a", family, ours)
+        scored("b", family, theirs)
+    scored("a", "multihop", range(8))
+    scored("echo", "typo", [0], reader="echo")
+    report = build_report(LOGS, ("a", "b"))
+    assert [(each.reader, each.families, each.score) for each in report.overall] == [
+        ("a", ["typo", "association"], 10 / 16),
+        ("b", ["typo", "association"], 6 / 16),
+        ("echo", ["typo", "association"], None),
+    ]
+    assert {name: mean.score for name, mean in report.overall[0].groups.items()} == {"basic": 0.75, "association": 0.5}
+    assert "multihop is not in the overall score: there is no score of b." in report.notes
+    nested, disjoint = report.comparisons[0].families
+    assert nested.difference == disjoint.difference == report.comparisons[0].overall.difference == 0.25
+    # Readers that pass the same items differ more surely than those that pass different ones.
+    assert nested.ci[1] - nested.ci[0] < 0.8 * (disjoint.ci[1] - disjoint.ci[0])
+    assert "a less b, on the same items" in cli("report", LOGS, "--compare", "a", "b")
+    assert "Unknown reader's label 'c'" in cli("report", LOGS, "--compare", "a", "c", succeeds=False)
+
+
+def test_runs_on_different_banks_or_with_a_stale_lens_are_never_mixed(scored):
+    scored("a", "typo", range(6))
+    scored("b", "typo", range(6), prompt="reworded")
+    with pytest.raises(BenchError, match="differ in their version of the bank"):
+        build_report(LOGS, ("a", "b"))
+    scored("b", "multihop", range(2))
+    scored("a", "multihop", range(2), reader="jlens", identity={"checkpoint_sha256": "old"}, log_dir="stale")
+    scored("a", "poetry", range(2), reader="jlens", identity={"checkpoint_sha256": "new"}, log_dir="stale")
+    assert build_report(LOGS).overall[0].score is None
+    assert build_report(Path("stale")).overall[0].families == ["poetry"]
+
+
+def test_two_judges_give_their_agreement_and_are_not_averaged_together(run, tmp_path):
+    items = [
+        {"id": str(number), "prompt": "Sum", "targets": str(number + 10), "answer": "1", "notes": {"start": "2"}}
+        for number in range(8)
+    ]
+    bank = str(write_jsonl(tmp_path / "bank" / "chain_intermediates.jsonl", items).parent)
+    rows = [{"id": str(it), "layer": 0, "pos": 0, "samples": [f"so {it + 10 if it < 4 else 99}"]} for it in range(8)]
+    path = str(write_jsonl(tmp_path / "readouts.jsonl", rows))
+    blind = Script(lambda system, it: {"values": []} if "10" in it["readout"][0] else verdict_on(system, it))
+    for label, judge in (("a", Script().model("keen")), ("a", blind.model("blind")), ("b", Script().model("keen"))):
+        run("chain_intermediates", "file", M={"path": path, "label": label}, bank=bank, roles={"grader": judge})
+    report = build_report(LOGS)
+    (found,) = report.agreement
+    assert (found.judges, found.n, found.agreement) == (("mockllm/keen", "mockllm/blind"), 8, 7 / 8)
+    assert found.kappa == pytest.approx(0.75)
+    assert [(each.score, each.judges) for each in report.overall] == [(0.5, ["mockllm/keen"])] * 2
+    assert cohens_kappa([(True, True)] * 3) is None
+
+
+def test_a_list_of_layers_too_long_for_a_summary_is_read_from_the_samples(scored):
+    scored("a", "typo", range(2), layers=130)
+    assert build_report(LOGS).results[0].layers == {layer: 0.25 * (layer == 1) for layer in range(130)}
+
+
+@pytest.mark.parametrize(
+    ("rates", "pairs", "paired"),
+    [
+        ([0.3, 0.6, 0.8], 25, False),
+        ([0.02, 0.01, 0.03, 0.02], 50, False),
+        ([0.2, 0.5, 0.7] * 3, 4, False),
+        ([0.4], 30, True),
+        ([0.1, 0.5, 0.7], 15, True),
+    ],
+)
+def test_intervals_cover_the_truth_about_95_times_in_100(rates, pairs, paired, monkeypatch):
+    """Twins share their outcome four times in five. The second reader passes 70% of what the first does."""
+    monkeypatch.setattr("workspacebench.reporting.resampling._DRAWS", 600)
+    random, covered = np.random.default_rng(1), 0
+
+    def terms(rate):
+        draws = random.random((pairs, 2))
+        first = np.where(random.random((pairs, 1)) < 0.8, draws[:, :1], draws) < rate
+        sides = [(1, first), (-1, first & (random.random((pairs, 2)) < 0.7))][: 1 + paired]
+        return [Term(sign, [Observation(at[0], it) for at, it in np.ndenumerate(side)]) for sign, side in sides]
+
+    for _ in range(400):
+        found = resampled_mean([terms(rate) for rate in rates])
+        covered += found.low <= np.mean(rates) * (0.3 if paired else 1) <= found.high
+    assert 0.92 <= covered / 400 <= 0.985
+
+
+def test_an_interval_keeps_its_width_at_nothing():
+    found = resampled_mean([[Term(1, [Observation(item, 0) for item in range(100)])]])
+    # Jeffreys's upper limit for none of 100.
+    assert (found.value, found.low, found.high) == (0, 0, pytest.approx(0.0247, abs=0.003))
+
+
+def test_the_page_leads_from_a_score_to_its_items_and_text_stays_text(scored, browser, tmp_path):
+    scored("a", "typo", {2, 5}, prompt=HOSTILE)
+    scored("b", "typo", set(), prompt=HOSTILE)
+    cli("report", LOGS, "--html", "out/report.html")
+    assert sorted(path.name for path in Path("out/report-figures").iterdir()) == [
+        f"{name}.{suffix}" for name in ("families", "layers", "overall") for suffix in ("pdf", "png")
+    ]
+    with browser(tmp_path / "out" / "report.html") as page:
+        assert page.evaluate("[...document.images].map((each) => each.naturalWidth > 0)") == [True, True]
+        page.click(".map button:has-text('0.25')")
+        assert page.inner_text("#items-title") == "a on typo"
+        assert page.locator(".items tbody tr").count() == 8
+        page.click("#items-filter :text('pass (2)')")
+        cells = page.locator(".items tbody tr").first.locator("td").all_inner_texts()
+        assert cells[:6] == ["=2", "pass", f"Text 2 {HOSTILE}", "candle", "layer 1, position 3", "\\n␣"]
+        assert "candle" in cells[6]
+        assert (page.locator(".items tbody tr").count(), page.locator("dialog img").count()) == (2, 0)
+
+
+def test_csv_holds_the_figures_and_no_formula(scored):
+    scored("a", "typo", {2})
+    cli("report", LOGS, "--csv", "out.csv", "--markdown", "out.md")
+    (row,), items = (
+        list(csv.DictReader(Path(name).read_text("utf-8-sig").splitlines(keepends=True)))
+        for name in ("out.csv", "out-items.csv")
+    )
+    assert (row["family"], float(row["score"]), float(row["layers.1"])) == ("typo", 0.125, 0.125)
+    assert [(each["item"], each["token"]) for each in items if each["outcome"] == "pass"] == [("'=2", "\n ")]
+    assert "| typo | a | 0.12 |" in Path("out.md").read_text()
+
+
+@pytest.mark.parametrize("text", [HOSTILE, "[a](b) *c* _d_ __e__ f_g `h` &amp; ~~i~~ \\", "![x](y)"])
+def test_markdown_shows_text_as_it_is(text):
+    (inline,) = MarkdownIt().enable("strikethrough").parseInline(markdown_text(text))
+    assert [(token.type, token.content) for token in inline.children] == [("text", text)]

@@ -1,0 +1,34 @@
+"""A seeded, stratified sample of a bank's items."""
+
+from workspacebench.datasets.items import Item
+from workspacebench.seeding import seeded
+
+
+def sample_items(items: list[Item], count: int | None, seed: int) -> list[Item]:
+    """At most `count` items, in the bank's order, with twins kept together. A larger sample holds each smaller one.
+
+    If the first twins drawn are more than `count`, they are all kept.
+    """
+    if count is None or count >= len(items):
+        return items
+    twins: dict[tuple[bool, str], list[Item]] = {}
+    for item in items:
+        twins.setdefault((item.twin is None, item.twin or item.id), []).append(item)
+    strata: dict[str, list[tuple[bool, str]]] = {}
+    for name, members in sorted(twins.items()):
+        stratum = sorted({(item.kind, item.control, item.difficulty or "") for item in members})
+        strata.setdefault(repr(stratum), []).append(name)
+
+    # Each stratum is spread evenly over one line, so any opening of that line is in proportion.
+    places: dict[tuple[bool, str], float] = {}
+    for stratum_name, names in strata.items():
+        random = seeded("sample", seed, stratum_name)
+        random.shuffle(names)
+        offset = random.random()
+        places |= {name: (rank + offset) / len(names) for rank, name in enumerate(names)}
+    kept: set[str] = set()
+    for name in sorted(places, key=places.__getitem__):
+        if kept and len(kept) + len(twins[name]) > count:
+            break
+        kept |= {item.id for item in twins[name]}
+    return [item for item in items if item.id in kept]

@@ -1,0 +1,68 @@
+"""What stands beside a family's score: its floors, one layer alone, and the items that text does not give away."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from workspacebench.reporting.rows import BeyondText, OneLayer, Rate, Scoring
+from workspacebench.reporting.statistics import Observation, rate
+from workspacebench.scorers.metrics import figures
+from workspacebench.scorers.results import Result
+from workspacebench.seeding import digest
+
+SHUFFLED = "shuffled"
+_FOLDS = 5
+
+
+def add_controls(scoring: Scoring, same_family: Sequence[Scoring]) -> None:
+    scoring.row.one_layer = one_layer(scoring.results)
+    if scoring.is_control:
+        return
+    floors = {name: other for other in same_family if (name := _floor_name(scoring, other))}
+    scoring.row.floors = {
+        name: _rate(scoring, [floor.by_item[item] for item in scoring.by_item]) for name, floor in floors.items()
+    }
+    baselines = {name: floor for name, floor in floors.items() if name != SHUFFLED}
+    if baselines and not scoring.family.lower_is_better:
+        hard = [
+            result
+            for result in scoring.results
+            if result.control or all(floor.by_item[result.item].outcome == "fail" for floor in baselines.values())
+        ]
+        scoring.row.beyond_text = BeyondText(**dict(_rate(scoring, hard)), baselines=sorted(baselines))
+
+
+def _floor_name(scoring: Scoring, other: Scoring) -> str | None:
+    """A floor is a control that ran on all the same items, under the same conditions."""
+    if not other.is_control or scoring.differences(other) or not scoring.by_item.keys() <= other.by_item.keys():
+        return None
+    if not other.run.shuffled:
+        return other.run.reader
+    lenses = [(run.reader, run.reader_options, run.reader_identity) for run in (scoring.run, other.run)]
+    return SHUFFLED if lenses[0] == lenses[1] else None
+
+
+def _rate(scoring: Scoring, results: Sequence[Result]) -> Rate:
+    found = figures(scoring.family, results)
+    return Rate(score=found.score, ci=found.ci, n=found.n - found.controls)
+
+
+def one_layer(results: Sequence[Result]) -> OneLayer | None:
+    """Each fifth of the items is scored at the layer that is best on the rest, or the deepest such."""
+    judged = [result for result in results if result.layers and not result.control]
+    clusters = sorted({result.cluster for result in judged}, key=digest)
+    if len(clusters) < 2:
+        return None
+    fold_of = {cluster: index % _FOLDS for index, cluster in enumerate(clusters)}
+    chosen: Counter[int] = Counter()
+    observations = []
+    for fold in set(fold_of.values()):
+        passes = Counter(
+            layer for each in judged if fold_of[each.cluster] != fold for layer, passed in each.layers.items() if passed
+        )
+        for result in (each for each in judged if fold_of[each.cluster] == fold):
+            layer = max(result.layers, key=lambda layer: (passes[layer], layer))
+            chosen[layer] += 1
+            observations.append(Observation(result.cluster, result.layers[layer]))
+    found = rate(observations)
+    assert found is not None
+    return OneLayer(score=found.value, ci=(found.low, found.high), n=len(judged), layer=chosen.most_common(1)[0][0])

@@ -1,0 +1,101 @@
+"""The report as one page, and its figures as files for a paper."""
+
+import base64
+import io
+import re
+from pathlib import Path
+from typing import Any
+
+import matplotlib
+from matplotlib.colors import to_hex
+
+from workspacebench.markup import visible
+from workspacebench.reporting.html import write_html
+from workspacebench.reporting.plots import SHADES, STYLE, Plot, Plotter
+from workspacebench.reporting.report import Report
+from workspacebench.reporting.rows import Row
+from workspacebench.reporting.tables import number, span, tables_of
+from workspacebench.storage import atomically
+
+_SAVED_AS = ("pdf", "png")
+_DOTS_AN_INCH = 200
+
+
+def write_page(report: Report, path: Path) -> list[Path]:
+    folder = path.with_name(f"{path.stem}-figures")
+    index_of = {id(row): index for index, row in enumerate(report.results)}
+    sections = []
+    for count, (subject, bank) in enumerate(report.places, start=1):
+        rows = [row for row in report.results if (row.subject, row.bank) == (subject, bank)]
+        plotter = Plotter(rows, [each for each in report.overall if (each.subject, each.bank) == (subject, bank)])
+        prefix = "" if len(report.places) == 1 else f"{count}-{re.sub(r'[^A-Za-z0-9.]+', '-', Path(subject).name)}-"
+        with matplotlib.rc_context(STYLE):  # type: ignore[arg-type]
+            plots = {plot.name: _saved(plot, folder / f"{prefix}{plot.name}") for plot in plotter.plots()}
+        grid = {
+            family: [_cell(plotter.row(family, reader), index_of) for reader in plotter.readers]
+            for family in plotter.families
+        }
+        scores, *others = tables_of(report, subject, bank)
+        sections.append(
+            {
+                "subject": subject,
+                "bank": bank,
+                "plots": plots,
+                "readers": plotter.readers,
+                "grid": grid,
+                "scores": scores,
+                "indices": [index_of[id(row)] for row in rows],
+                "tables": others[::-1],
+            }
+        )
+    write_html(path, "report", title="WorkspaceBench report", sections=sections, notes=report.notes, data=_data(report))
+    return [path, folder]
+
+
+def _saved(plot: Plot, stem: Path) -> dict[str, str | None]:
+    files = [Path(f"{stem}.{suffix}") for suffix in _SAVED_AS]
+    if plot.figure is None:
+        # One from an earlier report would pass for this one's.
+        for file in files:
+            file.unlink(missing_ok=True)
+        return {"source": None, "caption": plot.caption, "needs": plot.needs}
+    for file in files:
+        with atomically(file) as temporary:
+            plot.figure.savefig(temporary, format=file.suffix[1:], dpi=_DOTS_AN_INCH)
+    plot.figure.savefig(drawn := io.BytesIO(), format="svg", metadata={"Date": None})
+    source = f"data:image/svg+xml;base64,{base64.b64encode(drawn.getvalue()).decode()}"
+    return {"source": source, "caption": plot.caption}
+
+
+def _cell(row: Row | None, index_of: dict[int, int]) -> dict[str, Any] | None:
+    if row is None:
+        return None
+    shade = max(0.0, row.score or 0.0)
+    return {
+        "index": index_of[id(row)],
+        "score": number(row.score),
+        "detail": f"null {number(row.null)}" if row.n else "all gated out",
+        "hint": f"95% CI {span(row.ci)}, n = {row.n}, judged by {row.judge}",
+        "background": to_hex(matplotlib.colormaps[SHADES](shade)),
+        "is_dark": shade > 0.55,
+    }
+
+
+def _data(report: Report) -> dict[str, Any]:
+    """Each prompt is stored once, however many readers read it."""
+    prompts: dict[tuple[str, str], int] = {}
+    results = []
+    for scoring in report.scorings:
+        samples = {str(sample.id): sample for sample in scoring.logged.samples}
+        items = []
+        for result in scoring.results:
+            sample = samples.get(result.item)
+            shown = (str(sample.input), "; ".join(sample.target)) if sample else ("", "")
+            token = None if result.token is None else visible(result.token).replace(" ", "␣")
+            evidence = [result.layer, result.position, token, result.quote, result.reason]
+            items.append([result.item, result.outcome, prompts.setdefault(shown, len(prompts)), *evidence])
+        row = scoring.row
+        summary = f"Score {number(row.score)} (95% CI {span(row.ci)}), null {number(row.null)}, judged by {row.judge}."
+        title = f"{row.reader} on {row.family}"
+        results.append({"title": title, "summary": summary, "log": scoring.logged.log.name, "items": items})
+    return {"prompts": list(prompts), "results": results}

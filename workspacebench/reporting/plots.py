@@ -1,0 +1,184 @@
+"""The report's figures, for one subject and bank. Each is None where the logs lack what it needs."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator
+
+from workspacebench.reporting.overall import Overall
+from workspacebench.reporting.rows import Row
+from workspacebench.scorers.metrics import Interval
+
+STYLE = {
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "figure.constrained_layout.use": True,
+    "pdf.fonttype": 42,
+    "svg.hashsalt": "workspacebench",
+    "text.parse_math": False,
+}
+SHADES = "Blues"
+# Okabe and Ito's colours, which colour-blind readers can tell apart.
+_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
+_CONTROL = "#8a8f98"
+_MARKERS = "os^Dv<>PX"
+_PANELS_A_ROW = 4
+
+
+class Plot(NamedTuple):
+    name: str
+    caption: str
+    figure: Figure | None
+    needs: str
+
+
+class _Point(NamedTuple):
+    reader: str
+    x: float
+    y: float
+    x_ci: Interval | None
+    y_ci: Interval | None
+
+
+class Plotter:
+    def __init__(self, rows: Sequence[Row], overall: Sequence[Overall]) -> None:
+        self._overall = {
+            each.reader: each for each in sorted(overall, key=lambda it: (it.is_control, -(it.score or 0)))
+        }
+        self.readers = list(self._overall)
+        self.families = list(dict.fromkeys(row.family for row in rows))
+        self._rows: dict[tuple[str, str], list[Row]] = {}
+        for row in rows:
+            self._rows.setdefault((row.family, row.reader), []).append(row)
+        self._rank = {reader: rank for rank, reader in enumerate(sorted(self.readers, key=self._is_control_then_name))}
+
+    def row(self, family: str, reader: str) -> Row | None:
+        """Of several, the one that the overall score uses, or else the newest."""
+        rows = self._rows.get((family, reader), [])
+        return next((row for row in rows if row in self._overall[reader].used), rows[-1] if rows else None)
+
+    def plots(self) -> Iterator[Plot]:
+        yield Plot(
+            "overall",
+            "Overall score by reader, with its 95% interval. The black mark is the null.",
+            self._bars(),
+            "a family that every reader ran",
+        )
+        yield Plot("families", "Score by family and reader.", self._map(), "a score")
+        yield Plot(
+            "hallucination",
+            "Overall score against the share of specific readouts that make a wrong claim.",
+            self._scatter(list(self._accuracy_points()), "hallucination rate", "overall score"),
+            "the family hallucination",
+        )
+        yield Plot(
+            "precision-recall",
+            "Precision against recall at 10, on the J-lens's concepts.",
+            self._scatter(list(self._precision_points()), "recall at 10", "precision"),
+            "the family jlens_concept_pr",
+        )
+        yield Plot("layers", "The pass rate of each layer alone.", self._curves(), "a family read at several layers")
+
+    def _is_control_then_name(self, reader: str) -> tuple[bool, str]:
+        return self._overall[reader].is_control, reader
+
+    def _colour(self, reader: str) -> str:
+        return _CONTROL if self._overall[reader].is_control else _COLOURS[self._rank[reader] % len(_COLOURS)]
+
+    def _marker(self, reader: str) -> str:
+        return _MARKERS[self._rank[reader] % len(_MARKERS)]
+
+    def _bars(self) -> Figure | None:
+        if not (scored := [each for each in self._overall.values() if each.score is not None]):
+            return None
+        figure = Figure((7, 0.8 + 0.32 * len(scored)))
+        axes = figure.subplots()
+        for place, each in enumerate(scored):
+            score, (low, high) = each.score or 0, each.ci or (0, 0)
+            axes.barh(place, score, 0.62, color=self._colour(each.reader), alpha=0.85)
+            axes.plot([low, high], [place, place], color="#222", linewidth=1)
+            axes.annotate(f"{score:.2f}", (high, place), (5, 0), textcoords="offset points", va="center")
+            if each.null is not None:
+                axes.plot(each.null, place, "|", color="black", markersize=15, markeredgewidth=2, clip_on=False)
+        axes.set_yticks(range(len(scored)), [each.reader for each in scored])
+        count = len(scored[0].families)
+        axes.set(xlabel=f"mean score over {count} {'family' if count == 1 else 'families'}")
+        axes.set(xlim=(0, 1.15 * max((each.ci or (0, 1))[1] for each in scored)), ylim=(len(scored) - 0.5, -0.5))
+        return figure
+
+    def _map(self) -> Figure:
+        rows = [[self.row(family, reader) for reader in self.readers] for family in self.families]
+        scores = np.array([[np.nan if row is None or row.score is None else row.score for row in it] for it in rows])
+        figure = Figure((3 + 0.6 * len(self.readers), 1.3 + 0.26 * len(self.families)))
+        axes = figure.subplots()
+        axes.imshow(scores, colormaps[SHADES], vmin=0, vmax=1, aspect="auto")
+        for (y, x), score in np.ndenumerate(scores):
+            text = "–" if np.isnan(score) else f"{score:.2f}"
+            axes.text(x, y, text, ha="center", va="center", color="white" if score > 0.55 else "black")
+        axes.set_xticks(range(len(self.readers)), self.readers, rotation=35, ha="right")
+        axes.set_yticks(range(len(self.families)), self.families)
+        axes.tick_params(length=0)
+        axes.spines[:].set_visible(False)
+        return figure
+
+    def _accuracy_points(self) -> Iterator[_Point]:
+        for reader, overall in self._overall.items():
+            if (row := self.row("hallucination", reader)) and row.score is not None and overall.score is not None:
+                yield _Point(reader, row.score, overall.score, row.ci, overall.ci)
+
+    def _precision_points(self) -> Iterator[_Point]:
+        for reader in self.readers:
+            if (row := self.row("jlens_concept_pr", reader)) and row.score is not None:
+                yield _Point(reader, row.extras["recall_at_10"], row.score, None, row.ci)
+
+    def _scatter(self, points: list[_Point], x_label: str, y_label: str) -> Figure | None:
+        if not points:
+            return None
+        figure = Figure((5.2, 3.4))
+        axes = figure.subplots()
+        for each in points:
+            colour = self._colour(each.reader)
+            axes.plot(
+                each.x_ci or [each.x] * 2, [each.y] * 2, [each.x] * 2, each.y_ci or [each.y] * 2, c=colour, lw=0.8
+            )
+            axes.plot(each.x, each.y, self._marker(each.reader), color=colour, clip_on=False)
+        axes.set(xlabel=x_label, ylabel=y_label, xlim=(0, 1), ylim=(0, 1))
+        self._legend(figure, [each.reader for each in points], "outside right upper", 1)
+        return figure
+
+    def _curves(self) -> Figure | None:
+        curves = {
+            family: {reader: row.layers for reader in self.readers if (row := self.row(family, reader)) and row.layers}
+            for family in self.families
+        }
+        if not (curves := {name: each for name, each in curves.items() if any(len(it) > 1 for it in each.values())}):
+            return None
+        columns = min(_PANELS_A_ROW, len(curves))
+        lines = -(-len(curves) // columns)
+        figure = Figure((1.5 + 2.1 * columns, 0.9 + 1.7 * lines))
+        for index, (family, by_reader) in enumerate(curves.items()):
+            self._draw_curves(figure.add_subplot(lines, columns, index + 1), family, by_reader)
+        figure.supylabel("pass rate", fontsize="medium")
+        drawn = [reader for reader in self.readers if any(reader in each for each in curves.values())]
+        self._legend(figure, drawn, "outside upper center", columns + 1)
+        return figure
+
+    def _draw_curves(self, axes: Axes, family: str, by_reader: dict[str, dict[int, float]]) -> None:
+        for reader, rates in by_reader.items():
+            axes.plot(
+                list(rates), list(rates.values()), marker=self._marker(reader), ms=3, lw=1.2, color=self._colour(reader)
+            )
+        top = max(0.1, *(rate for rates in by_reader.values() for rate in rates.values()))
+        axes.set(ylim=(-0.04 * top, 1.08 * top), xlabel="layer")
+        axes.set_title(family, fontsize="medium")
+        axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+
+    def _legend(self, figure: Figure, readers: list[str], place: Any, columns: int) -> None:
+        handles = [Line2D([], [], color=self._colour(each), marker=self._marker(each), ms=4) for each in readers]
+        figure.legend(handles, readers, loc=place, ncols=columns, frameon=False)

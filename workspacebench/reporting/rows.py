@@ -1,0 +1,158 @@
+"""One scoring of one run, as the report holds it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from pydantic import BaseModel, Field
+
+from workspacebench.logs import Run
+from workspacebench.reporting.runs import LoggedRun, newest
+from workspacebench.scorers.metrics import Figures, Interval, figures
+from workspacebench.scorers.results import Result
+from workspacebench.solvers.sources.baselines import BASELINES
+from workspacebench.tasks.families import FAMILIES
+from workspacebench.tasks.family import Family
+
+_FROM_RUN = {"family", "subject", "revision", "dtype", "bank", "bank_sha256", "bank_items", "seed", "single_token"}
+
+
+class Rate(BaseModel):
+    score: float | None
+    ci: Interval | None
+    n: int
+
+
+class OneLayer(Rate):
+    layer: int
+    """The one chosen most often."""
+
+
+class BeyondText(Rate):
+    baselines: list[str]
+
+
+class Row(Figures):
+    """docs/scores.md defines each field."""
+
+    family: str
+    group: str
+    reader: str
+    subject: str
+    revision: str | None
+    bank: str
+    bank_sha256: str
+    bank_items: int
+    judge: str
+    summarizer: str | None
+    comparable: bool
+    lower_is_better: bool
+    gate: bool
+    single_token: bool
+    dtype: str | None
+    seed: int
+    requested_layers: list[int] | None
+    unserved_layers: list[int]
+    readout_words: float | None
+    floors: dict[str, Rate] = Field(default_factory=dict)
+    one_layer: OneLayer | None = None
+    beyond_text: BeyondText | None = None
+    log: str
+
+    @property
+    def is_partial(self) -> bool:
+        return self.n + self.gated_out < self.bank_items
+
+
+@dataclass(eq=False)
+class Scoring:
+    row: Row
+    results: list[Result]
+    logged: LoggedRun
+
+    @property
+    def run(self) -> Run:
+        return self.logged.run
+
+    @property
+    def family(self) -> Family:
+        family: Family = FAMILIES[self.row.family]
+        return family
+
+    @property
+    def is_control(self) -> bool:
+        return self.run.shuffled or self.run.reader in BASELINES
+
+    @cached_property
+    def by_item(self) -> dict[str, Result]:
+        return {result.item: result for result in self.results}
+
+    @cached_property
+    def setting(self) -> dict[str, object]:
+        """What it was asked to do, apart from the reader and the judges."""
+        row = self.row
+        return {
+            "family": row.family,
+            "subject": (row.subject, row.revision),
+            "dtype": row.dtype,
+            "bank": row.bank,
+            "seed": row.seed,
+            "choice of layers": str(row.requested_layers),
+            "gate": (row.gate, row.single_token),
+        }
+
+    @cached_property
+    def prompt_versions(self) -> dict[str, int]:
+        return {name: version for result in self.results for name, version in result.prompt_versions.items()}
+
+    def differences(self, other: "Scoring", *, judges: bool = True) -> list[str]:
+        """What, besides the reader, keeps two scores from being compared. Their items may still differ."""
+        found = [name for name, value in self.setting.items() if other.setting[name] != value]
+        if (self.row.bank_sha256, self.run.family_version) != (other.row.bank_sha256, other.run.family_version):
+            found.append("version of the bank")
+        if self.run.reference and other.run.reference and self.run.reference != other.run.reference:
+            found.append("reference J-lens")
+        summarizers = {self.row.summarizer, other.row.summarizer} - {None}
+        reworded = any(other.prompt_versions.get(name, each) != each for name, each in self.prompt_versions.items())
+        if judges and (self.row.judge != other.row.judge or len(summarizers) > 1 or reworded):
+            found.append("judge")
+        return found
+
+
+def current_scorings(runs: list[LoggedRun], notes: list[str]) -> list[Scoring]:
+    """Oldest first, without those that are superseded."""
+    found = [scoring for logged in runs for scoring in _scorings(logged, notes)]
+
+    def key(scoring: Scoring) -> tuple[object, ...]:
+        return scoring.row.reader, *scoring.setting.values(), scoring.row.judge, scoring.row.summarizer
+
+    def contents(scoring: Scoring) -> tuple[object, ...]:
+        return scoring.run.reader_identity, scoring.run.reference, scoring.row.bank_sha256, scoring.run.family_version
+
+    # A trial on a few items does not supersede a larger run of the same lens and bank.
+    latest = {key(scoring): contents(scoring) for scoring in found}
+    ranked = sorted(found, key=lambda each: len(each.results) if contents(each) == latest[key(each)] else 0)
+    kept = set(newest(ranked, key, lambda scoring: scoring.logged.log, notes))
+    return [scoring for scoring in found if scoring in kept]
+
+
+def _scorings(logged: LoggedRun, notes: list[str]) -> Iterator[Scoring]:
+    run, family, scorings = logged.run, FAMILIES[logged.run.family], logged.scorings()
+    if not scorings:
+        notes.append(f"{logged.log.name} has no scores. Run: inspect score LOG --scorer workspacebench/rubric")
+    for results in scorings:
+        cells = sum(result.cells for result in results)
+        row = Row(
+            **dict(figures(family, results)),
+            **run.model_dump(include=_FROM_RUN | {"requested_layers", "unserved_layers"}),
+            group=family.group,
+            reader=run.label,
+            gate=run.gate or run.pregated,
+            judge=results[0].judge,
+            summarizer=next((result.summarizer for result in results if result.summarizer), None),
+            comparable=not results[0].judge.startswith("lexical"),
+            lower_is_better=family.lower_is_better,
+            readout_words=sum(result.words for result in results) / cells if cells else None,
+            log=str(logged.log),
+        )
+        yield Scoring(row, results, logged)

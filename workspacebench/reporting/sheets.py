@@ -1,0 +1,69 @@
+"""The report as Markdown and CSV."""
+
+import csv
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from workspacebench.markup import markdown_table, markdown_text
+from workspacebench.reporting.report import Report
+from workspacebench.reporting.tables import tables_of
+from workspacebench.storage import atomically, write_text
+
+_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
+_ITEM_FIELDS = ("item", "kind", "twin", "control", "outcome", "null", "layer", "position", "token", "quote", "reason")
+
+
+def write_markdown(report: Report, path: Path) -> list[Path]:
+    parts = []
+    for subject, bank in report.places:
+        parts.append(f"# {markdown_text(f'{subject}, bank {bank}')}")
+        for table in tables_of(report, subject, bank):
+            header, *rows = ([markdown_text(cell) for cell in line] for line in (table.header, *table.rows))
+            parts += [
+                f"## {markdown_text(table.title)}",
+                markdown_table(header, rows),
+                *map(markdown_text, table.remarks),
+            ]
+    if report.notes:
+        parts += ["# Notes", "\n".join(f"- {markdown_text(note)}" for note in report.notes)]
+    write_text(path, "\n\n".join(parts) + "\n")
+    return [path]
+
+
+def write_csv(report: Report, path: Path) -> list[Path]:
+    items = [
+        scoring.row.model_dump(include={"family", "reader", "subject", "bank", "judge"})
+        | {name: getattr(result, name) for name in _ITEM_FIELDS}
+        for scoring in report.scorings
+        for result in scoring.results
+    ]
+    first = dict.fromkeys(("family", "reader", "subject", "bank", "judge"))
+    _write_rows(path, [first | dict(_flattened(row.model_dump())) for row in report.results])
+    _write_rows(beside := path.with_name(f"{path.stem}-items.csv"), items)
+    return [path, beside]
+
+
+def _flattened(fields: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in fields.items():
+        if isinstance(value, dict):
+            yield from _flattened(value, f"{prefix}{name}.")
+        elif isinstance(value, tuple):
+            yield from zip((f"{prefix}{name}_low", f"{prefix}{name}_high"), value, strict=True)
+        elif isinstance(value, list):
+            yield f"{prefix}{name}", " ".join(map(str, value))
+        elif value is not None or name in ("score", "null", "net"):
+            yield f"{prefix}{name}", value
+
+
+def _write_rows(path: Path, rows: list[dict[str, Any]]) -> None:
+    columns = list(dict.fromkeys(name for row in rows for name in row))
+    # Excel takes a file for UTF-8 only if it has a BOM.
+    with atomically(path) as temporary, temporary.open("w", encoding="utf-8-sig", newline="") as file:
+        csv.writer(file).writerows([columns, *([_as_text(row.get(name)) for name in columns] for row in rows)])
+
+
+def _as_text(value: object) -> object:
+    """A spreadsheet would run text that looks like a formula."""
+    return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value

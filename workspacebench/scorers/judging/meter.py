@@ -1,0 +1,176 @@
+"""What a sweep has spent on judges, and the caps on it.
+
+Each attempt reserves its worst case before it is sent, and the total is stored before that too, so no crash can make a
+cap forget a call.
+"""
+
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager
+from contextvars import ContextVar
+from pathlib import Path
+from typing import Any
+
+import anyio
+from inspect_ai.model import ChatMessage, GenerateConfig, Model, ModelCost, ModelOutput, compute_model_cost
+from pydantic import BaseModel, TypeAdapter
+
+from workspacebench.errors import BenchError
+from workspacebench.storage import Memo
+
+SPENDING_FILE = "spending-v1.sqlite"
+NOT_SENT = "Not sent: the sweep has stopped."
+_FRAMING_TOKENS = 1_000
+"""For what a provider adds around the messages."""
+_POLL_SECONDS = 0.02
+_PER_MILLION = 1e-6
+
+
+class Spending(BaseModel):
+    calls: int = 0
+    dollars: float = 0.0
+    unpriced_calls: int = 0
+
+
+_SPENDING = TypeAdapter(Spending)
+
+
+class Meter:
+    """`stopped` is why no further call may go out."""
+
+    def __init__(
+        self, log_dir: Path, prices: Mapping[str, ModelCost], max_calls: int | None, max_cost: float | None
+    ) -> None:
+        self._store = Memo(log_dir / SPENDING_FILE)
+        self.spent = self._store.get("spent", _SPENDING) or Spending()
+        self.stopped: BenchError | None = None
+        self.on_item: Callable[[], None] = lambda: None
+        self._prices = prices
+        self._max_calls = max_calls
+        self._max_cost = max_cost
+        self._in_flight = 0
+        self._asking = 0
+        self._drained: anyio.Event | None = None
+
+    @asynccontextmanager
+    async def asking(self) -> AsyncIterator[None]:
+        """Around obtaining and storing a verdict. An error cancels other samples, so it waits for what is paid for."""
+        self._asking += 1
+        try:
+            try:
+                if self.stopped is not None:
+                    raise self.stop()
+                yield
+            finally:
+                self._asking -= 1
+                if not self._asking and self._drained is not None:
+                    self._drained.set()
+                    self._drained = None
+        except BenchError as error:
+            self.stopped = self.stopped or error
+            await self.require_running()
+            raise
+
+    async def require_running(self) -> None:
+        if self.stopped is not None:
+            if self._asking:
+                self._drained = self._drained or anyio.Event()
+                await self._drained.wait()
+            raise self.stop()
+
+    def stop(self) -> BenchError:
+        """A fresh error each time, since a shared one would gather every sample's traceback."""
+        return BenchError(self.stopped.message if self.stopped else NOT_SENT)
+
+    async def send(self, name: str, worst_case: tuple[int, int], request: Callable[[], Awaitable[Any]]) -> Any:
+        """`worst_case` is the most tokens that go in and come out."""
+        price = self._prices.get(name)
+        reserved = 0.0
+        if price is not None:
+            dearest_input = max(price.input, price.input_cache_write, price.input_cache_read)
+            reserved = (worst_case[0] * dearest_input + worst_case[1] * price.output) * _PER_MILLION
+        if not await self._reserve(reserved, is_priced=price is not None):
+            return ModelOutput.from_content(name, "", error=NOT_SENT)
+        cost = reserved  # a call that is cut off may have been billed in full
+        try:
+            sent = await request()
+            output = sent[0] if isinstance(sent, tuple) else sent
+            if _is_error_response(output):
+                cost = 0.0
+            elif price is not None and (usage := getattr(output, "usage", None)) is not None:
+                cost = compute_model_cost(price, usage)
+            return sent
+        except Exception as error:
+            cost = 0.0 if _is_error_response(error) else reserved
+            raise
+        finally:
+            self._in_flight -= 1
+            self.spent.dollars += cost - reserved
+            self._save()
+
+    async def _reserve(self, dollars: float, *, is_priced: bool) -> bool:
+        while self.stopped is None:
+            if self._max_calls is not None and self.spent.calls >= self._max_calls:
+                self.stopped = self._capped(f"--max-calls {self._max_calls} is reached")
+            elif self._max_cost is None or self.spent.dollars + dollars <= self._max_cost:
+                self.spent.calls += 1
+                self.spent.unpriced_calls += not is_priced
+                self.spent.dollars += dollars
+                if self._save():
+                    self._in_flight += 1
+                    return True
+            elif self._in_flight:
+                # Calls cost far less than their worst case, so room comes back as they finish.
+                await anyio.sleep(_POLL_SECONDS)
+            else:
+                self.stopped = self._capped(
+                    f"the next call could cost ${dollars:.4f}, which --max-cost {self._max_cost:g} has no room for"
+                )
+        return False
+
+    def _capped(self, cause: str) -> BenchError:
+        return BenchError(f"The sweep stopped: {cause}. Nothing is lost. The same command with a higher cap goes on.")
+
+    def _save(self) -> bool:
+        try:
+            self._store.put("spent", _SPENDING, self.spent)
+        except BenchError as error:
+            self.stopped = self.stopped or error
+            return False
+        return True
+
+
+_current: ContextVar[Meter | None] = ContextVar("meter", default=None)
+current_meter = _current.get
+
+
+@contextmanager
+def metering(meter: Meter) -> Iterator[None]:
+    token = _current.set(meter)
+    try:
+        yield
+    finally:
+        _current.reset(token)
+
+
+def attach_meter(model: Model) -> None:
+    """Beneath Inspect's retries and its queue for a connection, so each attempt counts, and only once it is due."""
+    if "generate" in vars(model.api):
+        return
+    generate, name = model.api.generate, str(model)
+
+    async def metered(input: list[ChatMessage], tools: Any, tool_choice: Any, config: GenerateConfig) -> Any:
+        if (meter := current_meter()) is None:
+            return await generate(input, tools, tool_choice, config)
+        # No token is shorter than a byte.
+        schema = config.response_schema.model_dump_json() if config.response_schema else ""
+        tokens_in = _FRAMING_TOKENS + sum(len(text.encode()) for text in (schema, *(each.text for each in input)))
+        tokens_out = (config.max_tokens or 0) * (config.num_choices or 1)
+        return await meter.send(name, (tokens_in, tokens_out), lambda: generate(input, tools, tool_choice, config))
+
+    vars(model.api)["generate"] = metered
+
+
+def _is_error_response(outcome: object) -> bool:
+    """Providers do not bill a request that they answer with an HTTP error."""
+    status = getattr(outcome, "status_code", None) or getattr(outcome, "code", None)
+    return isinstance(outcome, Exception) and isinstance(status, int)
