@@ -34,7 +34,7 @@ _log_dir = click.argument("log_dir", type=click.Path(path_type=Path))
 _FOLDER = click.Path(path_type=Path, file_okay=False)
 _FILE = click.Path(path_type=Path, dir_okay=False)
 _WRITERS = {"html": "page:write_page", "markdown": "sheets:write_markdown", "csv": "sheets:write_csv"}
-_FITTERS = {"jlens": "jlens", "rlens": "jlens", "tuned": "tuned", "template": "template", "sae": "sae"}
+_FITTERS = {name: name for name in ("jlens", "tuned", "template", "sae")} | {"rlens": "jlens", "oracle": "oracle.fit"}
 
 
 @click.group()
@@ -119,13 +119,23 @@ def read(
 @click.option("--words", type=click.Path(path_type=Path), help="template: a file of words or phrases, one a line.")
 @click.option("--features", type=click.IntRange(min=1), help="sae: its size. Default: 8 times the subject's width.")
 @click.option("--active", type=click.IntRange(min=1), help="sae: features active at a token. Default: 32.")
-@click.option("--out", type=_FILE, help="Default: a file in the cache.")
+@click.option("--preset", type=click.Choice(["small", "paper"]), help="oracle: its settings. Default: small.")
+@_assignments("--set", "changes", help="oracle: change a setting of the preset, as in rl.steps=100.")
+@click.option("--out", type=click.Path(path_type=Path), help="A file, or for oracle a folder. Default: in the cache.")
 @_model_args
 def fit(reader: str, subject: str, out: Path | None, model_args: dict[str, Any], **settings: Any) -> None:
     """Fit READER on a subject. If it is interrupted, the same command goes on."""
     spec = SubjectSpec.take_from(subject, model_args)
     for name in model_args:
         raise click.UsageError(f"-M takes dtype, device and revision here, not {name}.")
+    if out is not None and out.is_dir() and reader != "oracle":
+        raise click.UsageError(f"--out {out} is a folder, and a {reader} is one file.")
+    if reader == "oracle" and settings["corpus"] is not None:
+        from workspacebench.datasets.bank import default_bank, load_bank
+        from workspacebench.tasks.families import FAMILIES
+
+        banks = (load_bank(family, bank) for family in FAMILIES.values() for bank in {"builtin", default_bank(subject)})
+        settings["excluded"] = [item.prompt for bank in banks for item in bank.items]
 
     from workspacebench.cli.tables import console
     from workspacebench.fitting.harness import FitSettings

@@ -35,7 +35,7 @@ def load_passages(subject: Subject, corpus: str | None, count: int, *, longest: 
     """The first `longest` tokens of each of the first `count` passages that have at least `shortest`."""
     kept: list[list[int]] = []
     too_short = 0
-    for text in itertools.islice(_texts(corpus), count + _MOST_SKIPPED):
+    for text in itertools.islice(corpus_texts(corpus), count + _MOST_SKIPPED):
         ids = subject.renderer.opening_of(text[: longest * _CHARACTERS_A_TOKEN], longest)
         if len(ids) >= shortest:
             kept.append(ids)
@@ -87,7 +87,7 @@ def stream_of(subject: Subject, passages: Sequence[Passage], layers: Sequence[in
     return torch.cat([torch.empty(len(layers), 0, subject.width), *(found[each] for each in requests)], dim=1)
 
 
-def _texts(corpus: str | None) -> Iterator[str]:
+def corpus_texts(corpus: str | None) -> Iterator[str]:
     path = DEFAULT_CORPUS if corpus is None else Path(corpus).expanduser()
     suffix = path.suffix.lower()
     if not path.is_file():

@@ -36,17 +36,15 @@ class FitSettings:
     words: Path | None = None
     features: int | None = None
     active: int | None = None
+    preset: str | None = None
+    changes: dict[str, Any] | None = None
+    excluded: list[str] | None = None
+    """Benchmark text, which a corpus may not hold."""
 
     def allow(self, reader: str, *own: str) -> None:
-        for field in fields(self):
-            if getattr(self, field.name) is not None and field.name not in (
-                "corpus",
-                "layers",
-                "passages",
-                "tokens",
-                *own,
-            ):
-                raise BenchError(f"--{field.name} does not apply to {reader}. Leave it out.")
+        for name in {field.name for field in fields(self)} - {"corpus", "layers", "passages", "tokens", *own}:
+            if getattr(self, name) not in (None, {}):
+                raise BenchError(f"--{name.replace('changes', 'set')} does not apply to {reader}. Leave it out.")
 
     def size(self, subject: Subject, *, gpu: tuple[int, int], cpu: tuple[int, int]) -> tuple[int, int]:
         """The number of passages, and the tokens of each."""
@@ -112,6 +110,7 @@ class Fit:
 def resumable(
     fit: Fit, path: Path, total: int, state: Mapping[str, Any], title: str, *, always_save: bool = False
 ) -> Iterator[int]:
+    """With no `state`, nothing is saved, and each step keeps its own result."""
     first = _restore(path, state) if path.is_file() else 0
     if len(set(fit.processes.joined([first]))) > 1:
         raise BenchError(f"Not every process can see {path}. Put --out on a disk that the machines share.")
@@ -124,7 +123,8 @@ def resumable(
         for step in range(first, total):
             yield step
             fit.show(step + 1)
-            if fit.processes.is_main and (always_save or time.monotonic() - saved_at > SECONDS_BETWEEN_SAVES):
+            is_due = always_save or time.monotonic() - saved_at > SECONDS_BETWEEN_SAVES
+            if state and is_due and fit.processes.is_main:
                 stored = {name: each if torch.is_tensor(each) else each.state_dict() for name, each in state.items()}
                 save_torch({"done": step + 1, "state": stored}, path)
                 saved_at = time.monotonic()

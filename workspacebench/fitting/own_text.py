@@ -6,6 +6,7 @@ from typing import NamedTuple
 from pydantic import TypeAdapter
 
 from workspacebench.datasets.items import Item
+from workspacebench.errors import BenchError
 from workspacebench.fitting.processes import Processes
 from workspacebench.seeding import seeded
 from workspacebench.storage import memo
@@ -51,13 +52,20 @@ def own_passages(
     tell: Callable[[str], None],
     topics: Sequence[str] = (),
 ) -> list[Passage]:
-    """Each continues an opening about a random topic for `tokens` tokens. They are cached."""
+    """Each continues an opening about a random topic."""
     topics = topics or _whole_words(subject)
+    return continued(subject, [_opening(subject, topics, number) for number in range(count)], tokens, processes, tell)
+
+
+def continued(
+    subject: Subject, openings: Sequence[list[int]], tokens: int, processes: Processes, tell: Callable[[str], None]
+) -> list[Passage]:
+    """Each opening, with `tokens` tokens that the subject writes after it. They are cached."""
+    if (longest := max(map(len, openings)) + tokens) > subject.max_tokens:
+        raise BenchError(f"A passage would have {longest:,} tokens, more than {subject.name} holds. Lower --tokens.")
     requests = [
-        GenerationRequest(
-            _opening(subject, topics, number), Sampling(tokens, temperature=1.0, seed=number), may_stop=False
-        )
-        for number in processes.share(range(count))
+        GenerationRequest(openings[number], Sampling(tokens, temperature=1.0, seed=number), may_stop=False)
+        for number in processes.share(range(len(openings)))
     ]
     keys = {each: (subject.identity, each.ids, tokens, each.sampling.seed) for each in requests}
     sampled = {each: ids for each, key in keys.items() if (ids := memo("texts").get(key, _IDS))}

@@ -1,5 +1,6 @@
 """How an Oracle lens takes its vector. This belongs to the weights: look-alike lenses differ in all of it."""
 
+from functools import cached_property
 from typing import Literal
 
 import torch
@@ -31,8 +32,15 @@ class Carrier(BaseModel):
     transform: Literal["unit", "raw"] = "unit"
     alpha: PositiveFloat
     layers: list[NonNegativeInt]
+    centres: dict[int, list[float]] = {}
+    """For each layer, what is subtracted from h before all that."""
 
-    def embedding(self, vectors: torch.Tensor) -> torch.Tensor:
+    @cached_property
+    def _centres(self) -> dict[int, torch.Tensor]:
+        return {layer: torch.tensor(centre) for layer, centre in self.centres.items()}
+
+    def embedding(self, vectors: torch.Tensor, layer: int) -> torch.Tensor:
+        vectors = vectors - self._centres.get(layer, 0.0)
         lengths = vectors.norm(dim=-1, keepdim=True).clamp(min=1e-9) if self.transform == "unit" else 1.0
         return self.alpha * vectors / lengths
 

@@ -19,6 +19,7 @@ from workspacebench.readers.weights import (
     require_known_format,
     require_shape,
 )
+from workspacebench.seeding import digest
 from workspacebench.subject.sampling import Injection, Sampling
 from workspacebench.subject.spec import DEFAULT_SUBJECT
 from workspacebench.subject.subject import Subject
@@ -84,7 +85,8 @@ class OracleLens(Verbalizer):
         chosen: Engine = LocalEngine(subject, [self.adapter])
         if engine == "vllm":
             chosen = VllmEngine(subject, self.adapter, engine_url, concurrency)
-        identity = {"checkpoint_sha256": found.sha256, "carrier": self._carrier.model_dump(), "engine": engine}
+        described = self._carrier.model_dump() | {"centres": digest(self._carrier.centres)[:16]}
+        identity = {"checkpoint_sha256": found.sha256, "carrier": described, "engine": engine}
         sampling = Sampling(max_tokens or provenance.get("max_tokens", MAX_TOKENS), temperature=temperature, seed=seed)
         super().__init__(subject, chosen, sampling, identity)
         ids, position = self.prompts[max(self.layers)]
@@ -95,7 +97,7 @@ class OracleLens(Verbalizer):
 
     def carrier(self, vector: torch.Tensor, layer: int) -> tuple[list[int], Injection]:
         ids, position = self.prompts[layer]
-        return ids, Injection(position, self._carrier.embedding(vector))
+        return ids, Injection(position, self._carrier.embedding(vector, layer))
 
 
 class SupervisedOracleLens(OracleLens):

@@ -20,13 +20,13 @@ class Table(NamedTuple):
 
 
 def number(value: float | None, style: str = ".2f") -> str:
-    return ABSENT if value is None else format(value, style)
+    return ABSENT if value is None else format(value, style.replace(".", "z."))
 
 
 def span(interval: Interval | None) -> str:
     if interval is None:
         return ABSENT
-    return f"{interval[0]:.2f}{' to ' if interval[0] < 0 else '–'}{interval[1]:.2f}"
+    return (" to " if interval[0] < 0 else "–").join(map(number, interval))
 
 
 def tables_of(report: Report, subject: str, bank: str) -> Iterator[Table]:

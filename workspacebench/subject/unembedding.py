@@ -72,7 +72,10 @@ class Unembedding:
 
     def logits(self, vectors: torch.Tensor) -> torch.Tensor:
         """W N(h) whole, in the head's own precision, for training through."""
-        return self._finish(self.head(self.normalize(vectors).to(self.head.weight.dtype)).float())
+        return self.logits_of_normalized(self.normalize(vectors))
+
+    def logits_of_normalized(self, normalized: torch.Tensor) -> torch.Tensor:
+        return self._finish(self.head(normalized.to(self.head.weight)).float())
 
     def readouts(self, scores: torch.Tensor, ids: torch.Tensor) -> list[TokenReadout]:
         if not scores.isfinite().all():

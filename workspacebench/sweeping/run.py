@@ -24,7 +24,7 @@ from workspacebench.sweeping.resuming import holding, reopen, unfinished_items
 
 # Enough to keep the subject busy while judges answer, and few enough to bound the readouts in memory.
 _FAMILIES_AT_ONCE = 3
-_ITEMS_A_LINE = 100
+_ITEMS_A_LINE = 500
 
 
 @dataclass(frozen=True)

@@ -65,7 +65,7 @@ class FileSource(Source):
                 "reader_options": {"path": str(path.resolve().parent)},
                 "reader_identity": {
                     "readouts_sha256": file_hash(path),
-                    "items_sha256": items_hash([case.item for case in self.cases]),
+                    "items_sha256": self._companion and items_hash([case.item for case in self._companion.cases]),
                 },
                 "items": arguments.items or origin.items,
                 "layers": sorted(self._layers),
