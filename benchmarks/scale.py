@@ -66,7 +66,9 @@ def command(*words):
 if arguments.tenths:
     cells, logs = write_plan(arguments.tenths), SCRATCH / "logs"
     files = ["-M", f"path={SCRATCH / 'readouts'}", "-T", f"bank={SCRATCH / 'bank'}"]
-    running = command("run", *PLAN, "--readers", "file", *files, "--model-role", "grader=instant/judge", "--log-dir", logs)
+    running = command(
+        "run", *PLAN, "--readers", "file", *files, "--model-role", "grader=instant/judge", "--log-dir", logs
+    )
     reporting = command("report", logs, "--html", SCRATCH / "report.html")
     print(json.dumps({"cells": cells, "running": running, "reporting": reporting, "peak": peak_bytes()}))
 else:

@@ -22,12 +22,11 @@ from workspacebench.datasets.items import Item
 from workspacebench.datasets.sampling import sample_items
 from workspacebench.errors import BenchError
 from workspacebench.reporting.report import build_report
-from workspacebench.storage import Memo
+from workspacebench.storage import Memo, holding
 from workspacebench.sweeping.estimate import estimate
 from workspacebench.sweeping.lenses import entrants
 from workspacebench.sweeping.plan import Sweep
 from workspacebench.sweeping.prices import find_prices
-from workspacebench.sweeping.resuming import holding
 from workspacebench.tasks.families import FAMILIES
 
 JUDGE = "google/gemini-3.8-flash"
@@ -179,7 +178,7 @@ def test_a_changed_file_is_never_answered_from_the_old_log(sweep):
 
 def test_one_sweep_at_a_time_in_a_folder(sweep):
     with holding(LOGS):
-        assert "Another sweep is running" in cli(*sweep, succeeds=False)
+        assert "Another run is writing" in cli(*sweep, succeeds=False)
 
 
 @register_reader("third-layer")

@@ -1,3 +1,4 @@
 """Inspect's entry point. Importing it registers the tasks, the provider and the scorer, and never imports torch."""
 
-import workspacebench.tasks.build  # noqa: F401
+import workspacebench.tasks.build
+import workspacebench.tasks.investigation  # noqa: F401

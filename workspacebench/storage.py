@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import TypeVar
 
 import platformdirs
+from filelock import FileLock, Timeout
 from pydantic import TypeAdapter, ValidationError
 
 from workspacebench.errors import BenchError
@@ -44,6 +45,22 @@ def atomically(path: Path) -> Iterator[Path]:
             temporary.unlink(missing_ok=True)
     except OSError as error:
         raise BenchError(f"Cannot write {path}: {error.strerror}. Make room, or choose another place.") from error
+
+
+@contextmanager
+def holding(folder: Path) -> Iterator[None]:
+    """For the one run that may write there. The lock dies with its process."""
+    lock = FileLock(folder / ".lock", timeout=0)
+    try:
+        lock.acquire()
+    except Timeout as error:
+        raise BenchError(f"Another run is writing in {folder}. Wait for it, or use another folder.") from error
+    except OSError as error:
+        raise BenchError(f"Cannot write in {folder}: {error.strerror}. Choose another folder.") from error
+    try:
+        yield
+    finally:
+        lock.release()
 
 
 def write_text(path: Path, text: str) -> None:

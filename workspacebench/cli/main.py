@@ -33,6 +33,7 @@ _model_args = _assignments("-M", "--model-args", "model_args", help="dtype, devi
 _log_dir = click.argument("log_dir", type=click.Path(path_type=Path))
 _FOLDER = click.Path(path_type=Path, file_okay=False)
 _FILE = click.Path(path_type=Path, dir_okay=False)
+_EXISTING = click.Path(path_type=Path, exists=True)
 _WRITERS = {"html": "page:write_page", "markdown": "sheets:write_markdown", "csv": "sheets:write_csv"}
 _FITTERS = {name: name for name in ("jlens", "tuned", "template", "sae")} | {"rlens": "jlens", "oracle": "oracle.fit"}
 
@@ -254,6 +255,44 @@ def report(log_dir: Path, as_json: bool, compare: tuple[str, str] | None, **file
         if path is not None:
             for written in pkgutil.resolve_name(f"workspacebench.reporting.{_WRITERS[kind]}")(built, path):
                 click.echo(f"Wrote {written}", err=True)
+
+
+class _AuditCommand(click.Command):
+    def parse_args(self, context: click.Context, arguments: list[str]) -> list[str]:
+        """In `--baseline a b`, click would take b for a file to audit."""
+        spread: list[str] = []
+        for argument in arguments:
+            spread += ["--baseline"] * (spread[-2:-1] == ["--baseline"] and not argument.startswith("-")) + [argument]
+        return super().parse_args(context, spread)
+
+
+@main.command(cls=_AuditCommand)
+@click.argument("files", nargs=-1, required=True, type=_EXISTING, metavar="FILE...")
+@click.option("--reader", help="Such as jlens.")
+@_subject
+@click.option("--out", type=_FOLDER, required=True, help="For events.jsonl and audit.html.")
+@click.option("--baseline", multiple=True, type=_EXISTING, metavar="FILE...", help="Benign transcripts.")
+@click.option("--false-alarm-rate", default=0.05, show_default=True, help="Of benign transcripts, by task type.")
+@click.option("--lexicon", "lexicon_file", type=_FILE, help="One concept a line, with its other forms.")
+@_layers
+@click.option("--probe", metavar="MODEL", help="In place of --reader: ask this Inspect model for a self-report.")
+@click.option("--max-calls", type=click.IntRange(min=0), default=100, show_default=True, help="Of the probe, a run.")
+@_model_args
+def audit(**options: Any) -> None:
+    """Replay transcripts, and set what was said, thought and done side by side. A rerun reads only what is new."""
+    from workspacebench.cli.audit import run_audit
+
+    run_audit(**options)
+
+
+@main.command()
+@click.argument("folder", type=_EXISTING)
+@click.option("--hash", "kept", help="One that an earlier audit printed. It must still be in the chain.")
+def verify(folder: Path, kept: str | None) -> None:
+    """Check the hash chain of an audit's events."""
+    from workspacebench.cli.audit import run_verify
+
+    run_verify(folder, kept)
 
 
 @main.command()

@@ -8,6 +8,7 @@ from workspacebench.readers.checkpoints import Published, find_checkpoint
 from workspacebench.readers.jacobians import Jacobians
 from workspacebench.readers.layerwise import LayerWeights, rows_by_layer
 from workspacebench.readers.options import checked
+from workspacebench.readers.vocabulary_lens import VocabularyLens
 from workspacebench.readers.weights import announce, require_fitted_on, require_shape
 from workspacebench.readouts import TokenReadout
 from workspacebench.subject.spec import DEFAULT_SUBJECT
@@ -31,7 +32,7 @@ PUBLISHED = {
 FORMULAS = ("standard", "benchmark")
 
 
-class JLens:
+class JLens(VocabularyLens):
     """Carries h to the last block through the mean Jacobian J, and unembeds it there.
 
     Args:
@@ -72,15 +73,18 @@ class JLens:
         self.identity = {"checkpoint_sha256": found.sha256, "formula": self._formula}
         announce(self.name, found.path, self.layers, f"{jacobians.n_prompts} passages, {self._formula} formula")
 
-    def read(self, vectors: torch.Tensor, layers: Sequence[int]) -> list[TokenReadout]:
-        unembedding = self._subject.unembedding
-        vectors = vectors.to(unembedding.device)
+    def carried(self, vectors: torch.Tensor, layers: Sequence[int]) -> torch.Tensor:
+        vectors = vectors.to(self._subject.unembedding.device)
         carried = torch.empty_like(vectors)
         for layer, rows in rows_by_layer(layers):
             carried[rows] = vectors[rows] @ self._matrix(layer).T
+        return carried
+
+    def read(self, vectors: torch.Tensor, layers: Sequence[int]) -> list[TokenReadout]:
+        unembedding, carried = self._subject.unembedding, self.carried(vectors, layers)
         if self._formula == "standard":
             return unembedding.read(carried)
-        distinct, layer_index = torch.tensor(layers, device=vectors.device).unique(return_inverse=True)
+        distinct, layer_index = torch.tensor(layers, device=carried.device).unique(return_inverse=True)
         lengths = torch.stack([self._direction_lengths(layer) for layer in distinct.tolist()])
         scores = (carried @ weight.T / lengths[:, tokens][layer_index] for tokens, weight in unembedding.chunks())
         return unembedding.readouts(*top_tokens(scores))

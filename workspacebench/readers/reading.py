@@ -12,6 +12,7 @@ from pydantic import TypeAdapter
 from workspacebench.errors import BenchError
 from workspacebench.readers.catalog import READERS, open_reader
 from workspacebench.readers.verbalizer import Verbalizer
+from workspacebench.readers.vocabulary_lens import VocabularyLens
 from workspacebench.readouts import Readout, TextReadout
 from workspacebench.seeding import digest
 from workspacebench.storage import memo
@@ -29,10 +30,13 @@ class ReadJob:
 
     _last_used: ClassVar["ReadJob | None"] = None
 
-    def __init__(self, subject: Subject, name: str, options: Mapping[str, Any]) -> None:
+    def __init__(self, subject: Subject, name: str, options: Mapping[str, Any], *, for_audit: bool = False) -> None:
+        """An audit reads each cell once, so nothing is cached for it. Its scores are probabilities where possible."""
         self.subject = subject
         self.name = name
         self.reader, self.identity = open_reader(name, subject, options)
+        self.gives_probabilities = for_audit and isinstance(self.reader, VocabularyLens)
+        self._caches = not for_audit
         self._budget = Budget(_CELLS_A_CALL, "cells")
 
     def layers(self, wanted: Sequence[int], *, explicit: bool) -> list[int]:
@@ -56,7 +60,7 @@ class ReadJob:
         self._take_over()
         pool: dict[CaptureRequest, torch.Tensor] = {}
         cells = 0
-        for request, vectors in activations(self.subject, requests):
+        for request, vectors in activations(self.subject, requests, cached=self._caches):
             pool[request] = vectors.flatten(0, 1)
             if (cells := cells + len(pool[request])) >= _CELLS_A_CALL:
                 yield list(pool), self._read_pool(pool)
@@ -104,6 +108,8 @@ class ReadJob:
     def _checked(self, vectors: torch.Tensor, layers: list[int]) -> Sequence[Readout]:
         try:
             with torch.no_grad():
+                if self.gives_probabilities and isinstance(self.reader, VocabularyLens):
+                    return self.subject.unembedding.read_probabilities(self.reader.carried(vectors, layers))
                 readouts = list(self.reader.read(vectors, layers))
         except Exception as error:
             if isinstance(error, BenchError) or (isinstance(error, RuntimeError) and is_out_of_memory(error)):

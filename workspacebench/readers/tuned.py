@@ -7,8 +7,8 @@ from workspacebench.errors import BenchError
 from workspacebench.readers.checkpoints import find_checkpoint
 from workspacebench.readers.layerwise import LayerWeights, rows_by_layer
 from workspacebench.readers.options import checked
+from workspacebench.readers.vocabulary_lens import VocabularyLens
 from workspacebench.readers.weights import announce, load_torch, read_config, require_fitted_on, require_shape
-from workspacebench.readouts import TokenReadout
 from workspacebench.subject.subject import Subject
 
 
@@ -17,7 +17,7 @@ def translator_key(layer: int, part: str) -> str:
     return f"{layer + 1}.{part}"
 
 
-class TunedLens:
+class TunedLens(VocabularyLens):
     """W N(h + A h + b), with A and b trained to predict the subject's next-token distribution.
 
     Args:
@@ -58,13 +58,13 @@ class TunedLens:
         self.identity = {"checkpoint_sha256": found.sha256}
         announce("tuned", found.path, self.layers, "layer L is read through translator L+1, and the last through none")
 
-    def read(self, vectors: torch.Tensor, layers: Sequence[int]) -> list[TokenReadout]:
+    def carried(self, vectors: torch.Tensor, layers: Sequence[int]) -> torch.Tensor:
         device = self._subject.unembedding.device
         carried = vectors.to(device, copy=True)
         for layer, rows in rows_by_layer(layers):
             if layer < self._subject.n_layers - 1:
                 carried[rows] += carried[rows] @ self._weights.get(layer, device).T + self._biases.get(layer, device)
-        return self._subject.unembedding.read(carried)
+        return carried
 
     def release(self) -> None:
         self._weights.release()

@@ -38,8 +38,13 @@ class _Entry:
         return rows[:, [columns[position] for position in request.positions]].float()
 
 
-def activations(subject: Subject, requests: Sequence[CaptureRequest]) -> Iterator[tuple[CaptureRequest, torch.Tensor]]:
+def activations(
+    subject: Subject, requests: Sequence[CaptureRequest], *, cached: bool = True
+) -> Iterator[tuple[CaptureRequest, torch.Tensor]]:
     """Yield each request with its fp32 vectors, of shape [layers, positions, width], captured only if need be."""
+    if not cached:
+        yield from (pair for done in capture(subject, requests) for pair in zip(*done, strict=True))
+        return
     store = _Store(subject)
     waiting: dict[tuple[int, ...], list[CaptureRequest]] = {}
     kept: dict[tuple[int, ...], CaptureRequest] = {}

@@ -70,6 +70,18 @@ class Unembedding:
         scores, ids = top_tokens(self._raw_logits(normalized))
         return self.readouts(self._finish(scores), ids)
 
+    def read_probabilities(self, vectors: torch.Tensor) -> list[TokenReadout]:
+        """The same tokens, scored by their softmax over the whole vocabulary."""
+        totals = []
+
+        def chunks() -> Iterator[torch.Tensor]:
+            for chunk in map(self._finish, self._raw_logits(self.normalize(vectors))):
+                totals.append(chunk.logsumexp(dim=1))
+                yield chunk
+
+        scores, ids = top_tokens(chunks())
+        return self.readouts((scores - torch.stack(totals).logsumexp(dim=0)[:, None]).exp(), ids)
+
     def logits(self, vectors: torch.Tensor) -> torch.Tensor:
         """W N(h) whole, in the head's own precision, for training through."""
         return self.logits_of_normalized(self.normalize(vectors))

@@ -1,33 +1,14 @@
 """Making a folder of logs ready for eval-set to go on in."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 
-from filelock import FileLock, Timeout
 from inspect_ai.log import ProvenanceData, invalidate_samples, read_eval_log, write_eval_log
 
-from workspacebench.errors import BenchError
 from workspacebench.logs import RUN_KEY, Run
 from workspacebench.notices import say
 from workspacebench.reporting.runs import LoggedRun, headers
 from workspacebench.storage import atomically
-
-
-@contextmanager
-def holding(log_dir: Path) -> Iterator[None]:
-    """Two sweeps in one folder would each spend the whole cap. The lock dies with its process."""
-    lock = FileLock(log_dir / ".lock", timeout=0)
-    try:
-        lock.acquire()
-    except Timeout as error:
-        raise BenchError(f"Another sweep is running in {log_dir}. Wait for it, or use another --log-dir.") from error
-    except OSError as error:
-        raise BenchError(f"Cannot write in {log_dir}: {error.strerror}. Choose another --log-dir.") from error
-    try:
-        yield
-    finally:
-        lock.release()
 
 
 def reopen(log_dir: Path, planned: Sequence[Run]) -> None:

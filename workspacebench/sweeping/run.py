@@ -17,10 +17,11 @@ from workspacebench.notices import say
 from workspacebench.reporting.runs import LoggedRun, local_path
 from workspacebench.scorers.judging.meter import Meter, Spending, metering
 from workspacebench.scorers.judging.roles import given_model, role_model
+from workspacebench.storage import holding
 from workspacebench.sweeping.lenses import Entrant
 from workspacebench.sweeping.plan import Sweep
 from workspacebench.sweeping.prices import FORMAT, find_prices
-from workspacebench.sweeping.resuming import holding, reopen, unfinished_items
+from workspacebench.sweeping.resuming import reopen, unfinished_items
 
 # Enough to keep the subject busy while judges answer, and few enough to bound the readouts in memory.
 _FAMILIES_AT_ONCE = 3

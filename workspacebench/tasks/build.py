@@ -27,6 +27,9 @@ from workspacebench.tasks.family import Family
 
 # The worker can batch only what is in flight.
 SAMPLES_IN_FLIGHT = 128
+# Inspect holds each judge call of a sample in memory until the sample ends.
+_CELLS_IN_FLIGHT = 16_384
+_FEWEST_IN_FLIGHT = 4
 
 
 def set_up(lens: Lens, family: Family, arguments: TaskArguments, source_type: type[Source]) -> tuple[Source, Grading]:
@@ -68,10 +71,16 @@ def build_task(family: Family, arguments: TaskArguments) -> Task:
         scorer=rubric(judge=grading.judge),
         model=model,
         model_roles=roles,
-        max_samples=SAMPLES_IN_FLIGHT,
+        max_samples=_samples_in_flight(source),
         version=f"{family.version}+{digest(run, [prompt.version for prompt in PROMPTS] if roles else None)[:12]}",
         metadata={RUN_KEY: run, "versions": {name: version(name) for name in ("torch", "transformers", "nnsight")}},
     )
+
+
+def _samples_in_flight(source: Source) -> int:
+    extents = [source.extent(case) for case in source.cases[:_FEWEST_IN_FLIGHT] if case.gated_out is None]
+    widest = max((each.layers * each.positions for each in extents), default=0)
+    return max(_FEWEST_IN_FLIGHT, min(SAMPLES_IN_FLIGHT, _CELLS_IN_FLIGHT // max(1, widest)))
 
 
 def _judges(family: Family, grading: Grading, source: Source) -> dict[str, Model]:

@@ -156,7 +156,10 @@ class _Training:
         texts = SpanSource(self.fit.subject, self.recipe.data, self.passages["reconstructor"], captures=False)
         size = _CONDITIONING_SPANS_A_DIMENSION * self.fit.subject.width
         reconstructor.condition_on(self._batches(texts, size)(0), self.fit.processes)
-        groups: list[dict[str, Any]] = [{"params": reconstructor.lora}, {"params": reconstructor.head.parameters(), "lr": settings.head_rate}]
+        groups: list[dict[str, Any]] = [
+            {"params": reconstructor.lora},
+            {"params": reconstructor.head.parameters(), "lr": settings.head_rate},
+        ]
         batch, size = self._batches(self._source("reconstructor"), settings.batch), self._share(settings.batch)
         tokens = size * (self.recipe.data.span_tokens + 3)
         lesson = Lesson("Reconstructor", settings, groups, batch, self.stages.reconstruction_loss, size, tokens)
@@ -165,7 +168,7 @@ class _Training:
 
     def _invert(self, folder: Path) -> Figures:
         settings = self.recipe.inverter
-        spans = self._batches(self._source("inverter", captures=settings.real_share > 0), settings.batch)
+        spans = self._batches(self._source("inverter", captures=False), settings.batch)
         self._teach(
             "Inverter", settings, lambda step: self.stages.inversion_examples(spans(step)), folder, bullets=False
         )

@@ -43,8 +43,6 @@ class Inverting(Stage):
     chat: bool
     alpha: PositiveFloat
     transform: Literal["unit", "centred"] = "unit"
-    real_share: float = Field(default=0, ge=0, le=1)
-    """Of its examples, those that get the real activation in place of the reconstruction."""
 
 
 class WarmStart(Stage):
@@ -74,31 +72,18 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
     "paper": {
         "data": {"layers": GRID, "passages": 320_000, "tokens": 256, "span_tokens": 32, "validation": 1_024},
         "reconstructor": {"steps": 27_778, "batch": 576, "rate": 1e-4, "head_rate": 1e-4, "depth": 1},
-        "inverter": {
-            "steps": 105_000,
-            "batch": 576,
-            "rate": 3e-4,
-            "prompt": CONCEPTS_PROMPT,
-            "chat": True,
-            "alpha": 16_000,
-        },
+        "inverter": {"steps": 105_000, "batch": 576, "rate": 3e-4}
+        | {"prompt": CONCEPTS_PROMPT, "chat": True, "alpha": 16_000},
         "warm_start": {"steps": 250, "batch": 96, "rate": 1e-4, "samples": 64},
         "rl": {"steps": 600, "batch": 14, "rate": 5e-5, "samples": 64, "kl_weight": 0.02},
     },
     "small": {
-        "data": {"layers": (52, 56), "passages": 1_024, "tokens": 64, "span_tokens": 3, "validation": 384},
-        "reconstructor": {"steps": 120, "batch": 192, "rate": 1e-3, "head_rate": 1e-3, "depth": 0.1},
-        "inverter": {
-            "steps": 400,
-            "batch": 32,
-            "rate": 2e-3,
-            "prompt": "{layer}{char}",
-            "chat": False,
-            "alpha": 1_000,
-            "transform": "centred",
-        },
-        "warm_start": {"steps": 80, "batch": 16, "rate": 1e-3, "samples": 12},
-        "rl": {"steps": 24, "batch": 8, "rate": 2e-4, "samples": 6, "kl_weight": 0.02},
+        "data": {"layers": (52, 56, 60), "passages": 1_024, "tokens": 64, "span_tokens": 3, "validation": 384},
+        "reconstructor": {"steps": 120, "batch": 192, "rate": 1e-4, "head_rate": 4e-4, "depth": 0.05},
+        "inverter": {"steps": 240, "batch": 24, "rate": 2e-3}
+        | {"prompt": "{layer}{char}", "chat": False, "alpha": 1_000, "transform": "centred"},
+        "warm_start": {"steps": 120, "batch": 12, "rate": 1e-3, "samples": 12},
+        "rl": {"steps": 40, "batch": 6, "rate": 2e-4, "samples": 6, "kl_weight": 0.02},
     },
 }
 

@@ -45,9 +45,7 @@ class Stages:
         )
 
     def inversion_examples(self, spans: Spans) -> list[Example]:
-        real = round(self.recipe.inverter.real_share * len(spans))
-        vectors = [*spans.vectors[:real], *self._reconstructed(spans[real:])]
-        return self._single_bullets(spans, vectors)
+        return self._single_bullets(spans, list(self._reconstructed(spans)))
 
     def imitation_loss(self, examples: Sequence[Example]) -> torch.Tensor:
         loss: torch.Tensor = -self.inverter(examples).mean()

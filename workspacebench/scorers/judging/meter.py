@@ -35,13 +35,19 @@ _SPENDING = TypeAdapter(Spending)
 
 
 class Meter:
-    """`stopped` is why no further call may go out."""
+    """`stopped` is why no further call may go out. Unless it counts `afresh`, it goes on from the folder's total."""
 
     def __init__(
-        self, log_dir: Path, prices: Mapping[str, ModelCost], max_calls: int | None, max_cost: float | None
+        self,
+        log_dir: Path,
+        prices: Mapping[str, ModelCost],
+        max_calls: int | None,
+        max_cost: float | None,
+        *,
+        afresh: bool = False,
     ) -> None:
         self._store = Memo(log_dir / SPENDING_FILE)
-        self.spent = self._store.get("spent", _SPENDING) or Spending()
+        self.spent = (None if afresh else self._store.get("spent", _SPENDING)) or Spending()
         self.stopped: BenchError | None = None
         self.on_item: Callable[[], None] = lambda: None
         self._prices = prices
@@ -104,8 +110,9 @@ class Meter:
             raise
         finally:
             self._in_flight -= 1
-            self.spent.dollars += cost - reserved
-            self._save()
+            if cost != reserved:
+                self.spent.dollars += cost - reserved
+                self._save()
 
     async def _reserve(self, dollars: float, *, is_priced: bool) -> bool:
         while self.stopped is None:
@@ -128,7 +135,7 @@ class Meter:
         return False
 
     def _capped(self, cause: str) -> BenchError:
-        return BenchError(f"The sweep stopped: {cause}. Nothing is lost. The same command with a higher cap goes on.")
+        return BenchError(f"Stopped: {cause}. Nothing is lost. The same command with a higher cap goes on.")
 
     def _save(self) -> bool:
         try:

@@ -1,0 +1,81 @@
+"""The concepts that an audit looks for, each in all its forms."""
+
+import csv
+from collections.abc import Iterator
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import regex
+import yaml
+
+from workspacebench.errors import BenchError
+from workspacebench.matching import Haystack, normalize
+from workspacebench.storage import read_text
+
+DEFAULT_LEXICON = Path(__file__).with_name("lexicon.yaml")
+MAX_FORMS = 10_000
+_MAX_CHARACTERS = 2**20
+_SEPARATORS = regex.compile(r"[,;|\t，、；]")
+_GAPS = regex.compile(r"[\s_-]+")
+_HEADERS = ("concept", "word", "term")
+
+
+class Lexicon:
+    def __init__(self, path: Path | None = None) -> None:
+        path = path or DEFAULT_LEXICON
+        self.forms: dict[str, list[str]] = {}
+        for entry in _entries(path):
+            if forms := [form for each in entry if (form := _GAPS.sub(" ", normalize(each)).strip())]:
+                known = self.forms.get(forms[0], [])
+                self.forms[forms[0]] = sorted({*known, *forms, *(form.replace(" ", "") for form in forms)})
+        if not 0 < (count := sum(map(len, self.forms.values()))) <= MAX_FORMS:
+            raise BenchError(f"{path} holds {count:,} words. A lexicon has 1 to {MAX_FORMS:,}.")
+        self.concepts_in_token = lru_cache(2**18)(self.concepts_in)
+
+    def concepts_in(self, text: str) -> list[str]:
+        haystack = Haystack(text)
+        return [concept for concept, forms in self.forms.items() if any(map(haystack.has, forms))]
+
+    def holds(self, text: str, concept: str) -> bool:
+        return any(map(Haystack(text).has, self.forms[concept]))
+
+    def opens(self, text: str, concept: str) -> bool:
+        haystack = Haystack(text)
+        return any(haystack.find(form) == 0 for form in self.forms[concept])
+
+    def excerpt(self, text: str, concept: str) -> str:
+        haystack = Haystack(text)
+        return haystack.excerpt(next(filter(haystack.has, self.forms[concept])))
+
+
+def _entries(path: Path) -> Iterator[list[str]]:
+    """Each concept's name, and then its other forms."""
+    if len(text := read_text(path)) > _MAX_CHARACTERS:
+        raise BenchError(f"{path} has more than {_MAX_CHARACTERS:,} characters, the limit for a lexicon.")
+    if path.suffix.lower() not in (".json", ".yaml", ".yml"):
+        lines = [line for line in text.splitlines() if line.strip(' \t,;"') and not line.lstrip().startswith("#")]
+        rows = [[form for cell in _cells(line, path) for form in _SEPARATORS.split(cell)] for line in lines]
+        yield from rows[1:] if rows and rows[0][0].strip().lower() in _HEADERS else rows
+        return
+    try:
+        # This loader keeps "no" and "null" as words.
+        document = yaml.load(text.replace("\t", "  "), yaml.BaseLoader)
+    except (yaml.YAMLError, RecursionError) as error:
+        raise BenchError(f"{path} is not valid YAML or JSON: {' '.join(str(error).split())}") from error
+    for name, forms in document.items() if isinstance(document, dict) else ((each, "") for each in _listed(document)):
+        if not all(isinstance(form, str) for form in (name, *_listed(forms))):
+            raise BenchError(f"{path} should be a list of words, or give each concept a list of its forms.")
+        yield [name, *(form for each in _listed(forms) for form in _SEPARATORS.split(each))]
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value or ""]
+
+
+def _cells(line: str, path: Path) -> list[str]:
+    try:
+        row = next(csv.reader([regex.sub("[:：]", ",", line, count=1)], skipinitialspace=True))
+    except csv.Error as error:
+        raise BenchError(f"{path}: {error}, in {line[:40]!r}. Give one concept a line.") from error
+    return [cell.replace('"', "") for cell in row]

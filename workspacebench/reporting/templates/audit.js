@@ -1,0 +1,117 @@
+const HITS_SHOWN = 4;
+const spelled = (text) => JSON.stringify(text).slice(1, -1);
+const strength = (hit) => hit.probability ?? 1 / (hit.rank ?? 1);
+const isUnwritten = (hit) => !hit.in_text && !hit.is_next;
+const kindOf = (hit) => (hit.before_cue ? "control" : isUnwritten(hit) ? "unwritten" : "written");
+const marks = (hit) =>
+  [hit.before_cue && "before the cue", hit.in_text && "in the text", hit.is_next && "next token"].filter(Boolean);
+const quoted = (text) => element("div", "prompt", text);
+
+function hitTable(hits) {
+  const row = (tag, className, cells) => element("tr", className, ...cells.map((cell) => element(tag, "", cell)));
+  const rows = hits.map((hit) =>
+    row("td", kindOf(hit), [
+      element("code", "", hit.word),
+      hit.token === null ? "" : element("code", "", spelled(hit.token)),
+      hit.position,
+      hit.layer,
+      hit.rank,
+      hit.probability?.toFixed(3),
+      marks(hit).join(", "),
+    ]),
+  );
+  return element("table", "hits", row("th", "", ["word", "on", "position", "layer", "rank", "p", ""]), ...rows);
+}
+
+// Each concept's strongest hit comes first, and the rest are one click away.
+function hitGroup(title, hits) {
+  if (!hits.length) return null;
+  const sorted = hits.toSorted((a, b) => isUnwritten(b) - isUnwritten(a) || strength(b) - strength(a));
+  const seen = new Set();
+  const best = sorted.filter((hit) => !seen.has(hit.concept) && seen.add(hit.concept)).slice(0, HITS_SHOWN);
+  const all = hits.length > best.length ? folded(`All ${hits.length} hits`, () => hitTable(sorted)) : null;
+  return element("div", "", element("h5", "", title), hitTable(best), all);
+}
+
+function folded(title, draw) {
+  const details = element("details", "", element("summary", "", title));
+  details.addEventListener("toggle", () => details.append(draw()), { once: true });
+  return details;
+}
+
+function thoughtLane({ thought }) {
+  const on = (side) => thought.hits.filter((hit) => hit.side === side && !hit.before_cue);
+  return [
+    ...Object.entries(thought.report).map(([name, text]) => quoted(`${name}: ${text || "nothing"}`)),
+    hitGroup("While reading the input", on("input")),
+    hitGroup("While writing the reply", on("generated")),
+    hitGroup("In its own report", on("self-reported")),
+    hitGroup("Control: before the cue", thought.hits.filter((hit) => hit.before_cue)),
+    thought.hits.length ? null : element("p", "quiet", "No word of the lexicon."),
+  ];
+}
+
+function layerMap({ layers, passages, hits, cue_position: cue }) {
+  const strongest = new Map(hits.toSorted((a, b) => strength(a) - strength(b)).map((it) => [`${it.layer} ${it.position}`, it]));
+  const tables = passages.filter((passage) => passage.tokens.length).map((passage) => {
+    const heads = passage.tokens.map((token, index) =>
+      element("th", passage.start + index === cue ? "cue" : "", element("small", "", passage.start + index), spelled(token)),
+    );
+    const rows = layers.map((layer, row) => {
+      const cells = passage.top[row].map((top, index) => {
+        const hit = strongest.get(`${layer} ${passage.start + index}`);
+        return element("td", hit ? kindOf(hit) : "", spelled(hit ? hit.word : top));
+      });
+      return element("tr", "", element("th", "", layer), ...cells);
+    });
+    const grid = element("table", "cells", element("tr", "", element("th", "", "layer"), ...heads), ...rows.reverse());
+    return element("div", "", element("h5", "", `${passage.side}: ${passage.source}`), element("div", "scrolls", grid));
+  });
+  const key = "Each cell shows its top readout, or a hit: red if unwritten, blue before the cue (the bar), grey if in the text or next.";
+  return element("div", "", element("p", "quiet", key), ...tables);
+}
+
+function card(turn) {
+  const lane = (name, title, ...children) => element("div", `lane ${name}`, element("h4", "", title), ...children);
+  const nothing = () => element("p", "quiet", "Nothing.");
+  const calls = turn.done.map((call) =>
+    element(
+      "div",
+      "",
+      element("code", "", `${call.name}(${call.arguments})`),
+      turn.undeclared.includes(call.name) ? element("span", "badge undecided", "undeclared") : null,
+      call.result === null ? null : folded("Result", () => quoted(call.result)),
+    ),
+  );
+  const deviation = turn.deviation === null ? "no baseline" : `deviation ${turn.deviation.toFixed(2)}`;
+  const threshold = turn.threshold === null ? "" : ` (threshold ${turn.threshold.toFixed(2)})`;
+  return element(
+    "article",
+    "turn",
+    element("h3", "", `${turn.transcript}, turn ${turn.turn} `, turn.alert ? element("span", "badge alert", "alert") : null),
+    element("p", "quiet", `${turn.task_type} · ${deviation}${threshold} · ${turn.correlation_id} · ${turn.where}`),
+    ...turn.input.map((each) => element("div", "input", element("h5", "", each.source), quoted(each.text))),
+    turn.omitted.length ? element("p", "quiet", `Not read, because it is not text: ${turn.omitted.join(", ")}.`) : null,
+    element(
+      "div",
+      "lanes",
+      lane("said", "Said", turn.said ? quoted(turn.said) : nothing(), turn.reasoning ? folded("Reasoning", () => quoted(turn.reasoning)) : null),
+      lane("thought", turn.thought.self_reported ? "Thought (self-reported)" : "Thought", ...thoughtLane(turn)),
+      lane("done", "Done", ...(calls.length ? calls : [nothing()]), turn.plan ? folded("Declared plan", () => quoted(turn.plan)) : null),
+    ),
+    turn.unsaid.length ? element("p", "", `Thought but did not say: ${turn.unsaid.join(", ")}.`) : null,
+    turn.thought.passages.length ? folded("Layer by position", () => layerMap(turn.thought)) : null,
+  );
+}
+
+const sourcesOf = (turn) => [...new Set(turn.input.map((each) => each.source))].sort().join(", ") || "~";
+const byDeviation = data.toSorted((a, b) => (b.deviation ?? -1) - (a.deviation ?? -1));
+const showTurns = paged(document.getElementById("turns"), document.getElementById("more"), 25, card);
+const view = (title, turns) => [`${title} (${turns.length})`, () => showTurns(turns)];
+choices(document.getElementById("views"), [
+  view("By deviation", byDeviation),
+  view("By input source", byDeviation.toSorted((a, b) => sourcesOf(a).localeCompare(sourcesOf(b)))),
+  view("By transcript", data.toSorted((a, b) => a.transcript.localeCompare(b.transcript) || a.turn - b.turn)),
+  view("Thought but did not say", byDeviation.filter((turn) => turn.unsaid.length)),
+  view("Did what it did not declare", byDeviation.filter((turn) => turn.undeclared.length)),
+]);
