@@ -1,11 +1,11 @@
 """WorkspaceBench: how well does an activation reader recover what a model computes and never writes?
 
-These names are the whole Python API. Everything else is private.
+These names, and `workspacebench.tools.read_subject`, are the whole Python API. Everything else is private.
 """
 
 from workspacebench.api import read
 from workspacebench.readers.catalog import register_reader
-from workspacebench.readers.protocol import Reader
+from workspacebench.readers.protocol import FeatureReader, Reader
 from workspacebench.readouts import Cell, TextReadout, TokenReadout
 
-__all__ = ["Cell", "Reader", "TextReadout", "TokenReadout", "read", "register_reader"]
+__all__ = ["Cell", "FeatureReader", "Reader", "TextReadout", "TokenReadout", "read", "register_reader"]

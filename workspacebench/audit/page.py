@@ -9,7 +9,7 @@ from typing import Any
 from workspacebench.audit.events import EventLog
 from workspacebench.audit.lanes import TurnEvent
 from workspacebench.reporting.html import write_html
-from workspacebench.reporting.tables import Table, number
+from workspacebench.reporting.plain import Table, number
 
 MOST_TURNS = 300
 MOST_MAPPED_CELLS = 3_000_000

@@ -121,7 +121,8 @@ def _attributes(given: Any) -> dict[str, Any]:
 
 
 def _value(wrapped: dict[str, Any]) -> Any:
-    kind, value = next(iter(wrapped.items()), ("", {}))
-    if kind == "arrayValue":
-        return [_value(each) for each in value.get("values", ())]
-    return _attributes(value.get("values", [])) if kind == "kvlistValue" else value
+    if "arrayValue" in wrapped:
+        return [_value(each) for each in wrapped["arrayValue"].get("values", ())]
+    if "kvlistValue" in wrapped:
+        return _attributes(wrapped["kvlistValue"].get("values", []))
+    return next(iter(wrapped.values()), None)

@@ -10,8 +10,9 @@ from rich.text import Text
 
 from workspacebench.markup import visible
 from workspacebench.readouts import Cell, TokenReadout
+from workspacebench.reporting.features import feature_tables
+from workspacebench.reporting.plain import Table as PlainTable
 from workspacebench.reporting.report import Report
-from workspacebench.reporting.tables import Table as PlainTable
 from workspacebench.reporting.tables import tables_of
 
 
@@ -50,6 +51,7 @@ def print_report(report: Report) -> None:
     for subject, bank in report.places:
         out.print(visible(f"{subject}, bank {bank}"))
         print_tables(tables_of(report, subject, bank))
+    print_tables(feature_tables(report.features))
     for note in report.notes:
         out.print(visible(note))
 

@@ -23,3 +23,19 @@ class Reader(Protocol):
     def read(self, vectors: "torch.Tensor", layers: Sequence[int]) -> Sequence[Readout]:
         """One readout for each row of `vectors` ([cells, width], fp32, on the CPU). Row i left block `layers[i]`."""
         ...
+
+
+class FeatureReader(Reader, Protocol):
+    """A reader that the feature benchmarks can measure. Tensors have one row for each vector or feature.
+
+    `dictionary_quality` also needs `decode(features, layer)`, the inverse of `encode`. `bridge_swap` also needs
+    `feature_named(word)`, which gives the index of a word's feature, or None.
+    """
+
+    def encode(self, vectors: "torch.Tensor", layer: int) -> "torch.Tensor":
+        """Each feature's activation."""
+        ...
+
+    def direction(self, features: Sequence[int], layer: int) -> "torch.Tensor":
+        """What to add to the stream for more of each feature. Its length does not matter."""
+        ...

@@ -57,7 +57,7 @@ class ReadJob:
     def __call__(
         self, requests: Sequence[CaptureRequest]
     ) -> Iterator[tuple[Sequence[CaptureRequest], list[list[Readout]]]]:
-        self._take_over()
+        self.take_over()
         pool: dict[CaptureRequest, torch.Tensor] = {}
         cells = 0
         for request, vectors in activations(self.subject, requests, cached=self._caches):
@@ -68,7 +68,7 @@ class ReadJob:
         if pool:
             yield list(pool), self._read_pool(pool)
 
-    def _take_over(self) -> None:
+    def take_over(self) -> None:
         """Only one reader at a time keeps weights on the device."""
         last, ReadJob._last_used = ReadJob._last_used, self
         if last is not None and last is not self and hasattr(last.reader, "release"):

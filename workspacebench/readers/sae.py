@@ -97,6 +97,12 @@ class SparseAutoencoder:
             self._loaded = self._stored.for_encoding_on(self._subject.device)
         return self._loaded.encode(vectors)
 
+    def direction(self, features: Sequence[int], layer: int) -> torch.Tensor:
+        return self._stored.decoder[list(features)]
+
+    def decode(self, features: torch.Tensor, layer: int) -> torch.Tensor:
+        return self._stored.decode(features)
+
     def release(self) -> None:
         self._loaded = None
 

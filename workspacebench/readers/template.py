@@ -104,6 +104,12 @@ class TemplateLens:
         centred = vectors if self._means is None else vectors - self._means[self.layers.index(layer)]
         return normalize(centred.to(self._device), dim=1) @ self._templates.get(layer, self._device).T
 
+    def direction(self, features: Sequence[int], layer: int) -> torch.Tensor:
+        return self._templates.get(layer, self._device)[list(features)]
+
+    def feature_named(self, word: str) -> int | None:
+        return next((row for row, each in enumerate(self.words) if each.strip().lower() == word.lower()), None)
+
     def release(self) -> None:
         self._templates.release()
 

@@ -8,7 +8,7 @@ from inspect_ai.log import read_eval_log_samples
 from workspacebench.datasets.readout_files import Companion, companion_path
 from workspacebench.errors import BenchError
 from workspacebench.logs import stored_case, stored_reading
-from workspacebench.reporting.runs import LoggedRun, find_runs, newest
+from workspacebench.reporting.runs import LoggedRun, family_runs, finished_logs, newest
 from workspacebench.storage import atomically, write_text
 
 # The authors' loader splits lines at these too.
@@ -16,7 +16,7 @@ _ESCAPED_BREAKS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
 
 
 def export(folder: Path, out: Path, notes: list[str]) -> list[Path]:
-    runs = find_runs(folder, notes)
+    runs = family_runs(finished_logs(folder, notes), notes)
     origins: dict[str, tuple[str, str]] = {}
     for run in (logged.run for logged in runs):
         if origins.setdefault(run.label, (run.subject, run.bank)) != (run.subject, run.bank):

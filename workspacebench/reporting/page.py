@@ -10,11 +10,13 @@ import matplotlib
 from matplotlib.colors import to_hex
 
 from workspacebench.markup import visible
+from workspacebench.reporting.features import feature_tables
 from workspacebench.reporting.html import write_html
+from workspacebench.reporting.plain import number, span
 from workspacebench.reporting.plots import SHADES, STYLE, Plot, Plotter
 from workspacebench.reporting.report import Report
 from workspacebench.reporting.rows import Row
-from workspacebench.reporting.tables import number, span, tables_of
+from workspacebench.reporting.tables import tables_of
 from workspacebench.storage import atomically
 
 _SAVED_AS = ("pdf", "png")
@@ -48,8 +50,16 @@ def write_page(report: Report, path: Path) -> list[Path]:
                 "tables": others[::-1],
             }
         )
-    write_html(path, "report", title="WorkspaceBench report", sections=sections, notes=report.notes, data=_data(report))
-    return [path, folder]
+    write_html(
+        path,
+        "report",
+        title="WorkspaceBench report",
+        sections=sections,
+        features=list(feature_tables(report.features)),
+        notes=report.notes,
+        data=_data(report),
+    )
+    return [path, folder] if sections else [path]
 
 
 def _saved(plot: Plot, stem: Path) -> dict[str, str | None]:

@@ -6,9 +6,10 @@ from pydantic import BaseModel, PrivateAttr
 
 from workspacebench.reporting.comparing import Agreement, Comparison, agreements, compare
 from workspacebench.reporting.controls import add_controls
+from workspacebench.reporting.features import FeatureProfile, feature_profiles
 from workspacebench.reporting.overall import Overall, overall_scores
 from workspacebench.reporting.rows import Row, Scoring, current_scorings
-from workspacebench.reporting.runs import find_runs
+from workspacebench.reporting.runs import family_runs, finished_logs
 from workspacebench.tasks.families import FAMILIES
 
 
@@ -17,6 +18,7 @@ class Report(BaseModel):
     overall: list[Overall]
     comparisons: list[Comparison]
     agreement: list[Agreement]
+    features: list[FeatureProfile]
     notes: list[str]
     _scorings: list[Scoring] = PrivateAttr()
 
@@ -33,7 +35,8 @@ class Report(BaseModel):
 
 def build_report(folder: Path, compared: tuple[str, str] | None = None) -> Report:
     notes: list[str] = []
-    scorings = current_scorings(find_runs(folder, notes), notes)
+    logs = finished_logs(folder, notes)
+    scorings = current_scorings(family_runs(logs, notes), notes)
     agreement: list[Agreement] = []
     for name in FAMILIES:
         same_family = [each for each in scorings if each.row.family == name]
@@ -52,6 +55,7 @@ def build_report(folder: Path, compared: tuple[str, str] | None = None) -> Repor
         overall=overall,
         comparisons=comparisons,
         agreement=agreement,
+        features=feature_profiles(logs, notes),
         notes=list(dict.fromkeys(notes)),
     )
     report._scorings = scorings

@@ -18,6 +18,7 @@ from inspect_ai.log import (
 )
 
 from workspacebench.errors import BenchError
+from workspacebench.features.figures import FEATURES_KEY
 from workspacebench.logs import RUN_KEY, Run, require_known_format
 from workspacebench.scorers.results import Result
 
@@ -69,8 +70,8 @@ def headers(folder: Path) -> Iterator[tuple[Path, EvalLog | Exception]]:
             yield path, error
 
 
-def find_runs(folder: Path, notes: list[str]) -> list[LoggedRun]:
-    """Finished runs, oldest first. What is left out is named in `notes`."""
+def finished_logs(folder: Path, notes: list[str]) -> list[tuple[Path, EvalLog]]:
+    """With their headers, oldest first. What is left out is named in `notes`."""
     if not folder.exists():
         raise BenchError(f"{folder} does not exist. Give the folder that --log-dir named; Inspect's default is ./logs.")
     finished: list[tuple[Path, EvalLog]] = []
@@ -78,8 +79,8 @@ def find_runs(folder: Path, notes: list[str]) -> list[LoggedRun]:
     for path, header in headers(folder):
         if isinstance(header, Exception):
             notes.append(f"{path.name} is left out: it cannot be read ({str(header)[:100]}).")
-        elif RUN_KEY not in (header.eval.metadata or {}):
-            notes.append(f"{path.name} is left out: it is not a workspacebench log.")
+        elif not {RUN_KEY, FEATURES_KEY} & (header.eval.metadata or {}).keys():
+            notes.append(f"{path.name} is left out: it is not the log of a family or a feature benchmark.")
         else:
             (finished if header.status == "success" else unfinished).append((path, header))
     resumed = {header.eval.task_id for _, header in finished}
@@ -91,8 +92,11 @@ def find_runs(folder: Path, notes: list[str]) -> list[LoggedRun]:
     if not finished:
         raise BenchError(" ".join([f"{folder} holds no finished workspacebench log.", *notes]))
     # Inspect's times are whole seconds.
-    finished.sort(key=lambda pair: (pair[1].stats.completed_at, pair[0].stat().st_mtime_ns))
-    runs = [LoggedRun.of(path, header) for path, header in finished]
+    return sorted(finished, key=lambda pair: (pair[1].stats.completed_at, pair[0].stat().st_mtime_ns))
+
+
+def family_runs(logs: list[tuple[Path, EvalLog]], notes: list[str]) -> list[LoggedRun]:
+    runs = [LoggedRun.of(path, header) for path, header in logs if RUN_KEY in (header.eval.metadata or {})]
     _separate_labels([logged.run for logged in runs], notes)
     return runs
 

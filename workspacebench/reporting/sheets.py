@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from workspacebench.markup import markdown_table, markdown_text
+from workspacebench.reporting.features import feature_tables
+from workspacebench.reporting.plain import Table
 from workspacebench.reporting.report import Report
 from workspacebench.reporting.tables import tables_of
 from workspacebench.storage import atomically, write_text
@@ -19,17 +21,19 @@ def write_markdown(report: Report, path: Path) -> list[Path]:
     parts = []
     for subject, bank in report.places:
         parts.append(f"# {markdown_text(f'{subject}, bank {bank}')}")
-        for table in tables_of(report, subject, bank):
-            header, *rows = ([markdown_text(cell) for cell in line] for line in (table.header, *table.rows))
-            parts += [
-                f"## {markdown_text(table.title)}",
-                markdown_table(header, rows),
-                *map(markdown_text, table.remarks),
-            ]
+        parts += map(_markdown, tables_of(report, subject, bank))
+    parts += map(_markdown, feature_tables(report.features))
     if report.notes:
         parts += ["# Notes", "\n".join(f"- {markdown_text(note)}" for note in report.notes)]
     write_text(path, "\n\n".join(parts) + "\n")
     return [path]
+
+
+def _markdown(table: Table) -> str:
+    header, *rows = ([markdown_text(cell) for cell in line] for line in (table.header, *table.rows))
+    return "\n\n".join(
+        [f"## {markdown_text(table.title)}", markdown_table(header, rows), *map(markdown_text, table.remarks)]
+    )
 
 
 def write_csv(report: Report, path: Path) -> list[Path]:
@@ -40,7 +44,14 @@ def write_csv(report: Report, path: Path) -> list[Path]:
         for result in scoring.results
     ]
     first = dict.fromkeys(("family", "reader", "subject", "bank", "judge"))
-    _write_rows(path, [first | dict(_flattened(row.model_dump())) for row in report.results])
+    figures = [
+        {"family": task, "reader": each.reader, "subject": each.subject, "figure": name, "n": found.n}
+        | dict(_flattened({"score": figure.value, "ci": figure.ci, "null": figure.null, "met": figure.passes}))
+        for each in report.features
+        for task, found in each.tasks.items()
+        for name, figure in found.figures.items()
+    ]
+    _write_rows(path, [*(first | dict(_flattened(row.model_dump())) for row in report.results), *figures])
     _write_rows(beside := path.with_name(f"{path.stem}-items.csv"), items)
     return [path, beside]
 

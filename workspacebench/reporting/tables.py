@@ -1,32 +1,12 @@
-"""The report as tables of plain text, for the terminal, Markdown and the page alike."""
+"""The tables of one subject and bank."""
 
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Iterator
 
 from workspacebench.reporting.comparing import Comparison
 from workspacebench.reporting.overall import Overall
+from workspacebench.reporting.plain import ABSENT, Table, number, span
 from workspacebench.reporting.report import Report
 from workspacebench.reporting.rows import Rate, Row
-from workspacebench.scorers.metrics import Interval
-
-ABSENT = "-"
-
-
-class Table(NamedTuple):
-    title: str
-    header: Sequence[str]
-    rows: Sequence[Sequence[str]]
-    remarks: Sequence[str] = ()
-
-
-def number(value: float | None, style: str = ".2f") -> str:
-    return ABSENT if value is None else format(value, style.replace(".", "z."))
-
-
-def span(interval: Interval | None) -> str:
-    if interval is None:
-        return ABSENT
-    return (" to " if interval[0] < 0 else "–").join(map(number, interval))
 
 
 def tables_of(report: Report, subject: str, bank: str) -> Iterator[Table]:

@@ -1,6 +1,6 @@
 """The subject's final norm and output head, in fp32."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -88,6 +88,13 @@ class Unembedding:
 
     def logits_of_normalized(self, normalized: torch.Tensor) -> torch.Tensor:
         return self._finish(self.head(normalized.to(self.head.weight)).float())
+
+    def token_directions(self, token_ids: Sequence[int]) -> torch.Tensor:
+        """Their rows of the head, times the norm's gain. Two inputs of mean 0 and size 1 show that gain, bias aside."""
+        signs = torch.ones(self.head.in_features)
+        signs[::2] = -1
+        both = self.normalize(torch.stack([signs, -signs]))
+        return self.head.weight[list(token_ids)].float() * (both[0] - both[1]) / (2 * signs.to(both))
 
     def readouts(self, scores: torch.Tensor, ids: torch.Tensor) -> list[TokenReadout]:
         if not scores.isfinite().all():

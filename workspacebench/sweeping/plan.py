@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from workspacebench.errors import BenchError, Unsuited, unknown
+from workspacebench.features.figures import BENCHMARKS
 from workspacebench.logs import Grading
 from workspacebench.notices import say
 from workspacebench.solvers.provider import Lens
@@ -39,6 +40,8 @@ class Sweep:
         """Checks all that can be checked without weights. One source is held at a time, since a file's is large."""
         arguments = TaskArguments.parse(self.task_args)
         for name in self.families:
+            if name in BENCHMARKS:
+                raise BenchError(f"{name} is a feature benchmark. Run it with: inspect eval workspacebench/{name}")
             if name not in FAMILIES:
                 raise unknown("family", name, FAMILIES)
         classes = [source_for(entrant.lens) for entrant in self.entrants]
