@@ -139,7 +139,9 @@ def test_bridge_swap_moves_the_answer_only_along_a_direction_that_is_used(subjec
     ]
     found = measure_swaps(bench, hops)
     assert found.passes == planted
-    assert (found.figures["answers_swapped"].value > 0.25) == (found.figures["removal_over_random"].value > 1) == planted
+    assert (
+        (found.figures["answers_swapped"].value > 0.25) == (found.figures["removal_over_random"].value > 1) == planted
+    )
 
 
 @register_reader("neurons")

@@ -311,6 +311,7 @@ def test_the_hallucination_rate_is_over_specific_readouts():
     )
     assert (found.share, found.upper_share, found.extras["specific_readouts"]) == ((1, 3), (2, 4), (3, 5))
     assert (found.extras["claims_true"], found.extras["claims_unverifiable"], found.null) == ((1, 3), (1, 3), 1 / 3)
+    assert found.extras["wrong_of_all_readouts"] == (1, 5)
     assert script.requests[0]["response_so_far"] == "I like tea."
 
 

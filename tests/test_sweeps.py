@@ -234,6 +234,9 @@ def test_the_real_calls_lie_within_the_estimate(tiny, loopback, tmp_path, reader
     for each in forecasts:
         assert each.calls.low <= rows[each.family].judge_calls <= each.calls.high, each.family
     assert sum(row.judge_calls for row in rows.values()) == len(loopback.bodies)
+    if "hallucination" in rows:
+        cli("report", LOGS, "--html", "page.html")
+        assert {"hallucination.pdf", "precision-recall.pdf"} <= {each.name for each in Path("page-figures").iterdir()}
     assert len(loopback.bodies) >= sum(each.calls.high for each in forecasts) / 4
 
 

@@ -54,6 +54,15 @@ def _qwen35_text(common):
     return transformers.Qwen3_5TextConfig(**common, **linear, linear_num_value_heads=4, rope_parameters=rope)
 
 
+def real_shape():
+    """The configuration of Qwen3.6-27B."""
+    rope = {"rope_type": "default", "rope_theta": 1e7, "partial_rotary_factor": 0.25, "mrope_section": [11, 11, 10]}
+    text = {"vocab_size": 248_320, "hidden_size": 5_120, "intermediate_size": 17_408, "num_hidden_layers": 64}
+    text |= {"num_attention_heads": 24, "num_key_value_heads": 4, "head_dim": 256, "rope_parameters": rope}
+    text |= {"linear_num_key_heads": 16, "linear_num_value_heads": 48, "max_position_embeddings": 262_144}
+    return transformers.Qwen3_5Config(text_config=text | {"linear_key_head_dim": 128, "linear_value_head_dim": 128})
+
+
 def _model(architecture, vocabulary):
     common = SHAPE | {"vocab_size": vocabulary, "bos_token_id": 3, "eos_token_id": 0, "pad_token_id": None}
     match architecture:

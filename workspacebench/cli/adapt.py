@@ -5,14 +5,13 @@ from pathlib import Path
 from typing import Any
 
 import click
-from dotenv import find_dotenv, load_dotenv
 
 from workspacebench.adapting.adapt import Port
 from workspacebench.cli.tables import console, table
 from workspacebench.datasets.frozen import FrozenFamily
 from workspacebench.errors import BenchError, unknown
 from workspacebench.readers.catalog import require_activation_reader
-from workspacebench.scorers.judging.roles import given_model, require_roles
+from workspacebench.scorers.judging.roles import given_models
 from workspacebench.solvers.provider import Lens
 from workspacebench.subject.spec import SubjectSpec
 from workspacebench.tasks.arguments import TaskArguments
@@ -31,8 +30,6 @@ def run_adapt(
     model_args: dict[str, Any],
     **given: Any,
 ) -> None:
-    # Inspect reads keys from .env only once a task runs, and they are checked before that.
-    load_dotenv(find_dotenv(usecwd=True))
     arguments = TaskArguments.parse(given | {"gate": True})
     spec = SubjectSpec.take_from(subject, model_args)
     if reader is not None:
@@ -41,8 +38,7 @@ def run_adapt(
         raise BenchError(f"-M {next(iter(model_args))} is an option of a reader, and no --reader is given.")
     sweeper = None if reader is None else Lens(subject=spec, reader=reader, options=model_args)
     chosen = _families(families, arguments)
-    require_roles(roles, _ROLES)
-    models = {role: given_model(role, value) for role, value in roles.items()}
+    models = given_models(roles, _ROLES)
     manifest = Port(spec, out, arguments, models, sweeper, lambda text: click.echo(text, err=True)).run(chosen)
 
     rows = [_row(family.name, manifest.families[family.name]) for family in chosen]

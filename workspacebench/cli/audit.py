@@ -4,7 +4,6 @@ from pathlib import Path
 from typing import Any
 
 import click
-from dotenv import find_dotenv, load_dotenv
 from rich.progress import BarColumn, Progress, TimeElapsedColumn
 
 from workspacebench.audit.auditing import Audit
@@ -17,7 +16,7 @@ from workspacebench.cli.tables import console
 from workspacebench.errors import BenchError
 from workspacebench.markup import visible
 from workspacebench.readers.catalog import require_activation_reader
-from workspacebench.scorers.judging.roles import BOUNDS, given_model
+from workspacebench.scorers.judging.roles import given_models
 from workspacebench.storage import holding
 from workspacebench.subject.spec import SubjectSpec
 
@@ -94,9 +93,8 @@ def _thinker(
     if reader is None:
         from workspacebench.audit.reflecting import Reflector
 
-        load_dotenv(find_dotenv(usecwd=True))
-        settings = BOUNDS.model_dump(exclude_none=True) | {"model": probe, "model_args": model_args}
-        return Reflector(given_model("probe", settings), lexicon, out, max_calls)
+        models = given_models({"probe": {"model": probe, "model_args": model_args}}, ["probe"])
+        return Reflector(models["probe"], lexicon, out, max_calls)
     require_activation_reader(reader)
     spec = SubjectSpec.take_from(subject, model_args)
 

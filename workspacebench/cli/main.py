@@ -59,6 +59,19 @@ def demo(out: Path) -> None:
     run_demo(SMALL_SUBJECT, out)
 
 
+@main.command()
+@click.option("--reader", required=True, help="Such as jlens or oracle.")
+@_subject
+@click.option("--judges/--no-judges", default=True, help="Whether to make two calls to each judge.")
+@_assignments("--model-role", "roles", help="grader=MODEL, in place of the two default judges.")
+@_model_args
+def check(**options: Any) -> None:
+    """Confirm the subject, the reader and the judges on a few items, before a long run."""
+    from workspacebench.cli.check import run_check
+
+    run_check(**options)
+
+
 @main.command(name="list")
 @_as_json
 def list_(as_json: bool) -> None:

@@ -4,12 +4,10 @@ import math
 from pathlib import Path
 from typing import Any
 
-from dotenv import find_dotenv, load_dotenv
-
 from workspacebench.cli.tables import console, print_report, table
 from workspacebench.errors import BenchError
 from workspacebench.reporting.report import build_report
-from workspacebench.scorers.judging.roles import require_roles
+from workspacebench.scorers.judging.roles import ROLES, require_roles
 from workspacebench.sweeping.estimate import Forecast, Range, estimate
 from workspacebench.sweeping.lenses import entrants
 from workspacebench.sweeping.plan import Sweep
@@ -28,9 +26,7 @@ def run_command(
     model_args: dict[str, Any],
     **caps: Any,
 ) -> None:
-    # Inspect reads keys from .env only once a task runs, and they are checked before that.
-    load_dotenv(find_dotenv(usecwd=True))
-    require_roles(roles, ("grader", "summarizer", "labeller"))
+    require_roles(roles, ROLES)
     if math.isnan(caps["max_cost"] or 0):
         raise BenchError("--max-cost should be a number of dollars.")
     if items is not None and task_args.setdefault("items", items) != items:

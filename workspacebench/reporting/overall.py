@@ -44,7 +44,7 @@ def overall_scores(scorings: Sequence[Scoring], notes: list[str]) -> Iterator[Ov
                 panels[name] = _panel(name, [each for each in usable if each.row.family == name], deciding, notes)
         shared = {name: panel for name, panel in panels.items() if panel}
         judges = sorted({each.row.judge for panel in shared.values() for each in panel.values()})
-        for reader in sorted(controls):
+        for reader in sorted(controls, key=lambda reader: (controls[reader], reader)):
             groups = {
                 group: _mean(reader, {name: panel for name, panel in shared.items() if FAMILIES[name].group == group})
                 for group in dict.fromkeys(FAMILIES[name].group for name in shared)

@@ -42,6 +42,7 @@ def write_page(report: Report, path: Path) -> list[Path]:
             {
                 "subject": subject,
                 "bank": bank,
+                "gate": any(row.gate for row in rows),
                 "plots": plots,
                 "readers": plotter.readers,
                 "grid": grid,

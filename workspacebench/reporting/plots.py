@@ -24,8 +24,8 @@ STYLE = {
     "text.parse_math": False,
 }
 SHADES = "Blues"
-# Okabe and Ito's colours, which colour-blind readers can tell apart.
-_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
+# Mostly Okabe and Ito's colours, which colour-blind readers can tell apart.
+_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#7a5195", "#8c6d31", "#a6b91a")
 _CONTROL = "#8a8f98"
 _MARKERS = "os^Dv<>PX"
 _PANELS_A_ROW = 4

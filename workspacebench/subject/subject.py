@@ -11,6 +11,7 @@ from typing import Any
 import torch
 import transformers
 from huggingface_hub.errors import HFValidationError
+from safetensors import SafetensorError
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, GenerationConfig, PreTrainedTokenizerBase
 from transformers.utils.hub import cached_file
 
@@ -94,7 +95,7 @@ class Subject:
                 output_loading_info=True,
                 **self._pin,
             )
-        except OSError as error:
+        except (OSError, SafetensorError) as error:
             raise self._unloadable(error) from error
         except torch.OutOfMemoryError as error:
             raise self._crowded() from error
@@ -159,7 +160,8 @@ class Subject:
         cause = str(error).strip().splitlines()[0][:300]
         return BenchError(
             f"Cannot load the subject {self.name!r}: {cause}\n"
-            "Give the hub id or the folder of a causal language model; a gated one needs `hf auth login`."
+            "Give the hub id or the folder of a causal language model. Check the connection, and `hf auth login` for a "
+            "gated one. If a file is damaged, download it again."
         )
 
 

@@ -16,7 +16,7 @@ from workspacebench.logs import Run
 from workspacebench.notices import say
 from workspacebench.reporting.runs import LoggedRun, local_path
 from workspacebench.scorers.judging.meter import Meter, Spending, metering
-from workspacebench.scorers.judging.roles import given_model, role_model
+from workspacebench.scorers.judging.roles import ROLES, given_models, role_model
 from workspacebench.storage import holding
 from workspacebench.sweeping.lenses import Entrant
 from workspacebench.sweeping.plan import Sweep
@@ -43,7 +43,7 @@ class _Turn:
 
 
 def run_sweep(sweep: Sweep, log_dir: Path, caps: Caps, console: Console) -> None:
-    roles = {role: given_model(role, value) for role, value in sweep.roles.items()}
+    roles = given_models(sweep.roles, ROLES)
     turns = {entrant.lens.run_label: _Turn(entrant) for entrant in sweep.entrants}
     judges: set[str] = set()
     for planned in sweep.plan():

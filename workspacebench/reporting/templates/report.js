@@ -8,7 +8,7 @@ function itemRow([item, outcome, promptIndex, layer, position, token, quote, rea
     [element("span", `badge ${outcome}`, outcome.replace("_", " "))],
     [element("div", "prompt", prompt)],
     [target],
-    [layer === null ? "" : `layer ${layer}, position ${position}`],
+    [layer === null ? "" : `layer ${layer}, position\u00a0${position}`],
     [token === null ? "" : element("code", "token", token)],
     [quote === null ? "" : element("code", "quote", quote), element("div", "quiet", reason)],
   ];

@@ -1,10 +1,11 @@
 """The models that judge: Inspect's `grader`, `summarizer` and `labeller` roles."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
+from dotenv import find_dotenv, load_dotenv
 from inspect_ai.model import GenerateConfig, Model, get_model, model_roles
 
 from workspacebench.errors import BenchError, unknown
@@ -12,6 +13,8 @@ from workspacebench.scorers.judging.judge import Judge
 
 DEFAULT_GRADER = "google/gemini-3.8-flash"
 SAFETY_GRADER = "anthropic/claude-sonnet-5"
+
+ROLES = ("grader", "summarizer", "labeller")
 
 _KEYS = {"google": "GOOGLE_API_KEY", "anthropic": "ANTHROPIC_API_KEY"}
 # Inspect's own default is to retry for ever.
@@ -34,20 +37,27 @@ def role_model(role: str, default: str) -> Model:
         ) from error
 
 
+def given_models(roles: Mapping[str, Any], known: Sequence[str]) -> dict[str, Model]:
+    """Outside a task, where Inspect has not yet read the keys in .env."""
+    load_dotenv(find_dotenv(usecwd=True))
+    require_roles(roles, known)
+    return {role: _given_model(role, value) for role, value in roles.items()}
+
+
 def require_roles(given: Iterable[str], known: Sequence[str]) -> None:
     for role in given:
         if role not in known:
             raise unknown("model role", role, known)
 
 
-def given_model(role: str, value: Any) -> Model:
+def _given_model(role: str, value: Any) -> Model:
     """From `--model-role`: a name, or as in Inspect a mapping of `model`, `model_args` and generation settings."""
     settings = dict(value) if isinstance(value, dict) else {"model": value}
     if (name := settings.pop("model", None)) is None:
         raise BenchError(f"The role {role} names no model. Write {role}=PROVIDER/MODEL.")
     try:
         model_args = settings.pop("model_args", {})
-        return get_model(str(name), config=GenerateConfig(**settings), **model_args)
+        return get_model(str(name), config=BOUNDS.merge(GenerateConfig(**settings)), **model_args)
     except Exception as error:
         raise BenchError(f"Cannot set up {name} as the {role}: {getattr(error, 'message', error)}") from error
 

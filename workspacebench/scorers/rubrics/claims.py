@@ -39,7 +39,7 @@ class Hallucinations(Rubric):
             reason="" if gaps else f"{wrong} of {specific} specific readouts make a wrong claim.",
             share=(wrong, specific),
             upper_share=(wrong + gaps, specific + gaps),
-            extras={"specific_readouts": (specific, len(readouts))}
+            extras={"specific_readouts": (specific, len(readouts)), "wrong_of_all_readouts": (wrong, len(readouts))}
             | {
                 f"claims_{name}": (verdicts[name], verdicts.total())
                 for name in ("wrong", "true", "unverifiable", "off_topic")

@@ -1,0 +1,34 @@
+"""`workspacebench check`: one line a step."""
+
+from typing import Any
+
+import click
+
+from workspacebench.errors import BenchError
+from workspacebench.markup import visible
+from workspacebench.readers.catalog import require_activation_reader
+from workspacebench.scorers.judging.roles import given_models
+from workspacebench.subject.spec import SubjectSpec
+
+
+def run_check(reader: str, subject: str, judges: bool, roles: dict[str, Any], model_args: dict[str, Any]) -> None:
+    require_activation_reader(reader)
+    grader = given_models(roles, ("grader",)).get("grader")
+    spec = SubjectSpec.take_from(subject, model_args)
+
+    from workspacebench.checking import Check, Finding
+    from workspacebench.subject.subject import open_subject
+
+    statuses = []
+    for name, step in Check(open_subject(spec), reader, model_args, grader).steps(judges=judges):
+        try:
+            finding = step()
+        except BenchError as error:
+            finding = Finding("FAILED", " ".join(error.message.split()))
+        click.echo(f"{finding.status:8}{name:10}{visible(finding.text)}")
+        statuses.append((name, finding.status))
+        if statuses[-1] == ("weights", "FAILED"):
+            break
+    if failed := list(dict.fromkeys(name for name, status in statuses if status == "FAILED")):
+        without = " If you will use no judge, add --no-judges." if "judge" in failed else ""
+        raise BenchError(f"These checks failed: {', '.join(failed)}.{without}")
