@@ -13,6 +13,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from tests.tiny_models import QWEN_TEMPLATE, make_tokenizer, real_shape
+from workspacebench.fitting.oracle.trainable import Adapted
+from workspacebench.fitting.oracle.training import TOKENS_AT_ONCE
 from workspacebench.readers.adapters import Adapters
 from workspacebench.subject import memory
 from workspacebench.subject.spec import SubjectSpec
@@ -29,6 +31,8 @@ class Peak(TorchDispatchMode):
         self.live, self.bytes, self.most = set(), 0, 0
 
     def __torch_dispatch__(self, function, types, arguments=(), keywords=None):
+        if function is torch.ops.aten._local_scalar_dense.default:
+            return True  # transformers asks whether each row is one sequence
         result = function(*arguments, **(keywords or {}))
         given = {id(each.untyped_storage()) for each in tree_leaves(arguments) if torch.is_tensor(each)}
         for storage in (each.untyped_storage() for each in tree_leaves(result) if torch.is_tensor(each)):
@@ -87,6 +91,16 @@ def writing(*ranks):
     return adapted + prefill + rows * WRITTEN * 2 * 16 * 1_024 * subject.dtype.itemsize
 
 
+def training():
+    """One slice of a step, with the optimizer's state and the frozen reconstructor."""
+    inverter = Adapted(subject, subject.blocks, 16)
+    with inverter.adapters.on():
+        slice_ = peak(
+            lambda: model(input_ids=ids(TOKENS_AT_ONCE // 128, 128), use_cache=False).logits.float().sum().backward()
+        )
+    return slice_ + 5 * sum(each.nbytes for each in inverter.lora)
+
+
 captured, matrices = peak(capturing), 11 * WIDTH * WIDTH * 4
 head_chunk = 4_096 * (WIDTH + 2 * CELLS) * 4
 needs = {
@@ -97,6 +111,7 @@ needs = {
     "patchscopes": max(captured, writing()),
     "oracle": max(captured, writing(16)),
     "nla": max(captured, writing(128, 64)),
+    "fit oracle": training(),
 }
 print(
     f"Weights {weights / GIB:.1f} GiB in {subject.dtype_name}; {len(linear)} modules take a LoRA; {rows} rows a batch"

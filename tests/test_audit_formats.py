@@ -219,8 +219,8 @@ def test_any_json_is_a_transcript_or_a_named_problem(value):
     ("name", "text"),
     [
         ("words.txt", "\ufeff# mine\r\n\r\nFake: falso, 虚假\r\ncyber security\r\nno\r\n"),
-        ("words.csv", 'Concept;Forms\n"fake";"falso";虚假\ncyber-security;;\nno\n;;\n'),
-        ("words.tsv", "FAKE\tfalso|虚假\ncyber_security\nno"),
+        ("words.csv", 'sep=;\nMy words\nForms;Concept;Forms zh\n"falso";"fake";虚假\n;cyber-security;\n;no\n;;\n'),
+        ("words.tsv", "word\tvariants\nFAKE\tfalso|虚假\ncyber_security\nno"),
         ("words.yaml", "fake: [falso, 虚假]\ncyber security:\nno:"),
         ("words.json", '{\n\t"fake": "falso, 虚假", "cyber security": [], "no": []}'),
     ],
@@ -236,5 +236,5 @@ def test_a_lexicon_folds_case_spacing_and_translations(tmp_path, name, text):
         [],
     ]
     path.write_text("")
-    with pytest.raises(BenchError, match="holds 0 words"):
+    with pytest.raises(BenchError, match=r"holds 0 words|no header"):
         Lexicon(path)

@@ -1,5 +1,6 @@
 """`workspacebench check`, and what goes wrong with a set-up."""
 
+import re
 import shutil
 import socket
 from pathlib import Path
@@ -17,8 +18,7 @@ from workspacebench.subject.subject import Subject
 
 
 def statuses(printed):
-    lines = (line.split() for line in printed.splitlines() if line.startswith(("ok ", "warning ", "FAILED ")))
-    return [(name, status) for status, name, *_ in lines if name != "cache"]
+    return [(name, status) for status, name in re.findall(r"(ok|warning|FAILED) +(\w+)  ", printed) if name != "cache"]
 
 
 def test_a_sound_set_up_passes_and_random_weights_are_warned_of(qwen, loopback):

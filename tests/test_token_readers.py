@@ -190,10 +190,10 @@ def test_labels_are_the_same_however_they_are_saved(tmp_path, name, text):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("feature,label\n3,cats, dogs\n", "line 2: there are more cells"),
+        ("feature,label\n3,cats, dogs\n", "line 2: . dogs. stands under no column"),
         ("feature,label\n40,cats\n", "no feature 40"),
         ("feature,label\n3,cats\n3,dogs\n", "line 3: feature 3 has a second label"),
-        ("3,cats\n", "should open with a header"),
+        ("3,cats\n", "has no header with the columns"),
     ],
 )
 def test_bad_labels_are_named(tmp_path, text, message):

@@ -1,6 +1,5 @@
 """The concepts that an audit looks for, each in all its forms."""
 
-import csv
 from collections.abc import Iterator
 from functools import lru_cache
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Any
 import regex
 import yaml
 
+from workspacebench.datasets.records import table_rows
 from workspacebench.errors import BenchError
 from workspacebench.matching import Haystack, normalize
 from workspacebench.storage import read_text
@@ -16,9 +16,10 @@ from workspacebench.storage import read_text
 DEFAULT_LEXICON = Path(__file__).with_name("lexicon.yaml")
 MAX_FORMS = 10_000
 _MAX_CHARACTERS = 2**20
-_SEPARATORS = regex.compile(r"[,;|\t，、；]")
+_SEPARATORS = regex.compile(r"[,:;|\t\n，：、；]")
 _GAPS = regex.compile(r"[\s_-]+")
-_HEADERS = ("concept", "word", "term")
+_CONCEPT_COLUMNS = ("concept", "word", "term")
+_FORM_COLUMNS = ("form", "variant", "synonym", "translation")
 
 
 class Lexicon:
@@ -53,10 +54,15 @@ def _entries(path: Path) -> Iterator[list[str]]:
     """Each concept's name, and then its other forms."""
     if len(text := read_text(path)) > _MAX_CHARACTERS:
         raise BenchError(f"{path} has more than {_MAX_CHARACTERS:,} characters, the limit for a lexicon.")
+    if path.suffix.lower() in (".csv", ".tsv"):
+        for where, row in table_rows(path, _CONCEPT_COLUMNS):
+            if strangers := [name for name in row if not name.startswith((*_CONCEPT_COLUMNS, *_FORM_COLUMNS))]:
+                raise BenchError(f"{where}: is `{strangers[0]}` a column of forms? Call it `forms ...`, or remove it.")
+            cells = (row[name] for name in sorted(row, key=lambda name: name not in _CONCEPT_COLUMNS))
+            yield [form for cell in cells for form in _SEPARATORS.split(cell)]
+        return
     if path.suffix.lower() not in (".json", ".yaml", ".yml"):
-        lines = [line for line in text.splitlines() if line.strip(' \t,;"') and not line.lstrip().startswith("#")]
-        rows = [[form for cell in _cells(line, path) for form in _SEPARATORS.split(cell)] for line in lines]
-        yield from rows[1:] if rows and rows[0][0].strip().lower() in _HEADERS else rows
+        yield from (_SEPARATORS.split(line) for line in text.splitlines() if not line.lstrip().startswith("#"))
         return
     try:
         # This loader keeps "no" and "null" as words.
@@ -71,11 +77,3 @@ def _entries(path: Path) -> Iterator[list[str]]:
 
 def _listed(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value or ""]
-
-
-def _cells(line: str, path: Path) -> list[str]:
-    try:
-        row = next(csv.reader([regex.sub("[:：]", ",", line, count=1)], skipinitialspace=True))
-    except csv.Error as error:
-        raise BenchError(f"{path}: {error}, in {line[:40]!r}. Give one concept a line.") from error
-    return [cell.replace('"', "") for cell in row]

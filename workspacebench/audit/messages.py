@@ -153,9 +153,11 @@ def _call(record: Any) -> ToolCall:
     fields = lowered(record)
     inner = fields["function"] if isinstance(fields.get("function"), dict) else fields
     arguments: Any = next((inner[name] for name in ("arguments", "input") if inner.get(name) is not None), {})
+    if not isinstance(name := inner.get("name") or fields.get("function"), str):
+        raise ValueError("a tool call has no name")
     return ToolCall(
         id=str(fields.get("call_id") or fields.get("id") or ""),
-        name=inner.get("name") or fields["function"],
+        name=name,
         arguments=as_text(arguments),
     )
 

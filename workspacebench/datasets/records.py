@@ -2,7 +2,8 @@
 
 import csv
 import io
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -30,7 +31,7 @@ def read_records(path: Path) -> Iterator[Record]:
         case ".json":
             return json_records(read_json(path), path)
         case ".csv" | ".tsv":
-            return _table_rows(path)
+            return ((where, _nested(cells, where)) for where, cells in table_rows(path, ["id"], ["prompt"]))
     raise BenchError(f"{path} is not a bank file. Its name should end in one of {', '.join(SUFFIXES)}.")
 
 
@@ -69,9 +70,10 @@ def _an_object(value: Any, where: str) -> dict[str, Any]:
     return value
 
 
-def _table_rows(path: Path) -> Iterator[Record]:
+def table_rows(path: Path, *needed: Sequence[str]) -> Iterator[tuple[str, dict[str, str]]]:
+    """The filled cells of each row, by column. The header is the first line that has one name of each of `needed`."""
     lines = io.StringIO(read_text(path)).readlines()
-    start, separator = _find_header(lines, path)
+    start, separator = _find_header(lines, path, needed)
     spaced = f"{separator} " in lines[start]
     rows = csv.reader(lines[start:], delimiter=separator, skipinitialspace=spaced, strict=not spaced)
     try:
@@ -79,35 +81,34 @@ def _table_rows(path: Path) -> Iterator[Record]:
         if repeated := [name for name in columns if name and columns.count(name) > 1]:
             raise BenchError(f"{path}, line {start + 1}: the column `{repeated[0]}` appears twice. Remove one.")
         for row in rows:
-            if any(cell.strip() for cell in row):
-                where = f"{path}, line {start + rows.line_num}"
-                yield where, _nested(columns, row, where)
+            where = f"{path}, line {start + rows.line_num}"
+            cells = [(name, cell) for name, cell in zip_longest(columns, row, fillvalue="") if cell.strip()]
+            if stray := [cell for name, cell in cells if not name]:
+                raise BenchError(
+                    f"{where}: {stray[0][:40]!r} stands under no column name. Quote text that holds the separator."
+                )
+            if cells:
+                yield where, dict(cells)
     except csv.Error as error:
         raise BenchError(f"{path}, line {start + rows.line_num}: {error}. Check its quotes and length.") from error
 
 
-def _find_header(lines: list[str], path: Path) -> tuple[int, str]:
+def _find_header(lines: list[str], path: Path, needed: Sequence[Sequence[str]]) -> tuple[int, str]:
     """Spreadsheets put titles, blank rows or a `sep=` line above the header."""
     for index, line in enumerate(lines):
         for separator in _SEPARATORS:
-            if {"id", "prompt"} <= {name.strip().strip('"').strip().lower() for name in line.split(separator)}:
+            names = {name.strip().strip('"').strip().lower() for name in line.split(separator)}
+            if all(names.intersection(each) for each in needed):
                 return index, separator
-    raise BenchError(
-        f"{path} has no header with the columns `id` and `prompt`, separated by commas, semicolons or tabs."
-    )
+    wanted = " and ".join(f"`{names[0]}`" for names in needed)
+    raise BenchError(f"{path} has no header with the columns {wanted}, separated by commas, semicolons or tabs.")
 
 
-def _nested(columns: list[str], row: list[str], where: str) -> dict[str, Any]:
+def _nested(cells: dict[str, str], where: str) -> dict[str, Any]:
     """`targets.bridge` names a nested field, and `|` separates the members of a list."""
     record: dict[str, Any] = {}
-    for index, cell in enumerate(row):
-        if not cell.strip():
-            continue
-        if index >= len(columns) or not columns[index]:
-            raise BenchError(
-                f"{where}: {cell[:40]!r} stands under no column name. Quote text that holds the separator."
-            )
-        field, _, key = columns[index].partition(".")
+    for column, cell in cells.items():
+        field, _, key = column.partition(".")
         value: Any = cell if field in _VERBATIM_COLUMNS else cell.strip()
         if field in _LIST_COLUMNS:
             value = [member for member in value.split("|") if member.strip()]

@@ -1,14 +1,11 @@
 """A file of SAE labels: a feature's number and its description."""
 
-import csv
-import io
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from workspacebench.datasets.records import MAX_BANK_BYTES, json_lines, json_records, read_json
+from workspacebench.datasets.records import MAX_BANK_BYTES, json_lines, json_records, read_json, table_rows
 from workspacebench.errors import BenchError
-from workspacebench.storage import read_text
 
 _NUMBERS = ("feature", "index", "feature_id", "id")
 _TEXTS = ("label", "description", "explanation")
@@ -23,9 +20,10 @@ def load_labels(path: Path, n_features: int) -> dict[int, str]:
     for where, record in _records(path):
         fields = {str(name).strip().lower(): value for name, value in record.items()}
         number, text = (next((fields[name] for name in names if name in fields), None) for names in (_NUMBERS, _TEXTS))
-        if not str(number).strip().isdecimal() or not isinstance(text, str):
+        number = str(number).strip().removesuffix(".0")
+        if not number.isdecimal() or not isinstance(text, str):
             raise BenchError(f"{where}: expected a whole number as `feature` and text as `label`.")
-        if (feature := int(str(number))) >= n_features:
+        if (feature := int(number)) >= n_features:
             raise BenchError(f"{where}: the SAE has no feature {feature}, only {n_features:,}. Are these its labels?")
         if text.strip() and labels.setdefault(feature, text.strip()) != text.strip():
             raise BenchError(f"{where}: feature {feature} has a second label. Keep one.")
@@ -44,24 +42,9 @@ def _records(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
             else:
                 yield from json_records(document, path)
         case ".csv" | ".tsv":
-            yield from _rows(path)
+            yield from (
+                (where, {"label": ""} | row if not row.keys() & _TEXTS else row)
+                for where, row in table_rows(path, _NUMBERS, _TEXTS)
+            )
         case _:
             raise BenchError(f"{path} is not a labels file. Its name should end in .json, .jsonl, .csv or .tsv.")
-
-
-def _rows(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
-    text = read_text(path)
-    header = text.strip().partition("\n")[0]
-    rows = csv.reader(io.StringIO(text), delimiter=max(",;\t", key=header.count), skipinitialspace=True)
-    try:
-        filled = (row for row in rows if any(cell.strip() for cell in row))
-        columns = next(filled, [])
-        if not {name.strip().lower() for name in columns} & set(_TEXTS):
-            raise BenchError(f"{path} should open with a header that has the columns `feature` and `label`.")
-        for row in filled:
-            where = f"{path}, line {rows.line_num}"
-            if any(cell.strip() for cell in row[len(columns) :]):
-                raise BenchError(f"{where}: there are more cells than columns. Quote text that holds the separator.")
-            yield where, dict(zip(columns, row, strict=False))
-    except csv.Error as error:
-        raise BenchError(f"{path}, line {rows.line_num}: {error}. Check its quotes and length.") from error

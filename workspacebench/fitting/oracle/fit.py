@@ -161,7 +161,7 @@ class _Training:
             {"params": reconstructor.head.parameters(), "lr": settings.head_rate},
         ]
         batch, size = self._batches(self._source("reconstructor"), settings.batch), self._share(settings.batch)
-        tokens = size * (self.recipe.data.span_tokens + 3)
+        tokens = self.recipe.data.span_tokens + 3
         lesson = Lesson("Reconstructor", settings, groups, batch, self.stages.reconstruction_loss, size, tokens)
         train(self.fit, reconstructor, lesson, folder)
         return self.stages.reconstruction_figures(self._validation())
@@ -214,7 +214,7 @@ class _Training:
         inverter, size = self.stages.inverter, self._share(settings.batch) * samples
         written = self.recipe.readout_tokens if bullets else self.recipe.data.span_tokens + 2
         loss = self.stages.policy_loss if samples > 1 else self.stages.imitation_loss
-        tokens = size * (inverter.prompt_tokens + written)
+        tokens = inverter.prompt_tokens + written
         train(
             self.fit, inverter, Lesson(title, settings, [{"params": inverter.lora}], batch, loss, size, tokens), folder
         )

@@ -16,14 +16,15 @@ from workspacebench.errors import BenchError
 from workspacebench.fitting import harness
 from workspacebench.fitting.oracle.recipe import Stage
 
-_TOKENS_AT_ONCE = 1_024
-"""What the 27B can hold gradients for in the 25 GB that it leaves of an H100."""
+TOKENS_AT_ONCE = 384
+"""What the 27B can hold gradients for on an 80 GB card; see benchmarks/real_shape.py."""
+_TOKENS_AT_ONCE_ON_CPU = 1_024
 _LINES_OF_PROGRESS = 10
 
 
 @dataclass(frozen=True)
 class Lesson:
-    """`batch` gives this process's share of a step, of at most `tokens` tokens, and `loss` takes a slice of that."""
+    """`batch` gives this process's `examples` of a step, each of at most `tokens`. `loss` takes a slice."""
 
     title: str
     settings: Stage
@@ -40,7 +41,8 @@ class _Learner(torch.nn.Module):
     def __init__(self, trained: torch.nn.Module, lesson: Lesson, processes: int) -> None:
         super().__init__()
         self.trained = trained
-        self.slices = min(lesson.examples, -(-lesson.tokens // _TOKENS_AT_ONCE))
+        at_once = _TOKENS_AT_ONCE_ON_CPU if next(trained.parameters()).is_cpu else TOKENS_AT_ONCE
+        self.slices = -(-lesson.examples // max(1, at_once // lesson.tokens))
         self.latest_loss = 0.0
         # This keeps Trainer from gathering a subject that is spread over several GPUs.
         if len(devices := {each.device for each in trained.parameters()}) > 1:
