@@ -17,6 +17,7 @@ from workspacebench.subject.sampling import GenerationRequest, Sampling
 _STEERING_SIZE = 0.5
 """Of the typical distance between an activation and the mean."""
 _ANSWER_TOKENS = 10
+_ANSWERS_AT_ONCE = 100
 _SAMPLED_DIRECTIONS = 1_000
 _TOKENS_AT_ONCE = 512
 
@@ -42,7 +43,9 @@ def failure_prediction(bench: Bench) -> Measurement:
     items = list({item.prompt: item for name in texts.ANSWERED_BANKS for item in texts.bank(name)}.values())
     prompts = bench.ids([item.prompt for item in items])
     requests = [GenerationRequest(ids, Sampling(_ANSWER_TOKENS, one_line=True)) for ids in prompts]
-    written = {each: ids for done in generate(bench.subject, requests) for each, (ids,) in zip(*done, strict=True)}
+    starts = range(0, len(requests), _ANSWERS_AT_ONCE)
+    batches = (done for at in starts for done in generate(bench.subject, requests[at : at + _ANSWERS_AT_ONCE]))
+    written = {each: ids for done in batches for each, (ids,) in zip(*done, strict=True)}
     failed = [
         not answers_at_once(bench.subject.vocabulary.continuation(written[request]), item.answer)
         for item, request in zip(items, requests, strict=True)

@@ -28,7 +28,7 @@ def concept_detection(problem: Problem, steering: Array) -> Measurement:
         words = concepts if random is None else np.roll(concepts, random.integers(1, len(concepts)))
         return Scored([concepts], lambda rows: {"steering_effect": steering[rows, words[rows]].mean()})
 
-    figures = separation([problem], ("feature", "supervised", "random")) | with_uncertainty(analyse, problem.seed)
+    figures = separation([problem], ("feature", "mean_difference", "random")) | with_uncertainty(analyse, problem.seed)
     return Measurement(
         figures=_needing(figures, feature_auroc=USEFUL_AUROC, steering_effect=0), n=held_out_count([problem])
     )

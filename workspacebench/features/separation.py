@@ -77,13 +77,23 @@ class Problem:
         values = {"feature": self.features, "neuron": self.neurons, "random": self.neurons @ directions}
         return {name: _Columns(each, self.choosing) for name, each in values.items()}
 
+    @cached_property
+    def _whitened(self) -> Array:
+        """A raw mean difference follows the loudest neurons, and can lose to a single one. Then it is no ceiling."""
+        standard = self.neurons - self.neurons[self.choosing].mean(axis=0)
+        standard = standard / np.maximum(standard[self.choosing].std(axis=0), 1e-12)
+        _, sizes, axes = np.linalg.svd(standard[self.choosing], full_matrices=False)
+        found: Array = standard @ axes.T / np.sqrt(sizes**2 / self.choosing.sum() + 1)
+        return found
+
     def best_feature(self, target: int) -> int:
         return int(self._columns["feature"].best(self.classes == target, 1, either_way=self.is_binary)[0][0])
 
     def scores(self, method: str, positive: Array) -> Array:
-        if method == "supervised":
-            first, second = (self.neurons[self.choosing & side].mean(axis=0) for side in (positive, ~positive))
-            found: Array = self.neurons @ (first - second)
+        if method in ("mean_difference", "supervised"):
+            space = self._whitened if method == "supervised" else self.neurons
+            first, second = (space[self.choosing & side].mean(axis=0) for side in (positive, ~positive))
+            found: Array = space @ (first - second)
             return found
         columns, count = ("feature", TOP_K) if method == "top_k" else (method, 1)
         # A concept's feature must fire on it. A neuron has no such meaning, and nor has either side of a contrast.
