@@ -105,5 +105,7 @@ def test_serve_binds_loopback_and_passes_other_options_on(qwen, options):
     more = ["--tensor-parallel-size", "2", "--data-parallel-backend=ray"]
     command = shlex.split(serve(qwen, options, *more).stdout)
     assert command[-3:] == more
+    targets = command[command.index("--lora-target-modules") + 1 : command.index("--lora-modules")]
+    assert ("in_proj_qkv" in targets, "embed_tokens" in targets, len(targets)) == (True, False, 12)
     assert [command[command.index(name) + 1] for name in ("--host", "--max-lora-rank")] == ["127.0.0.1", "8"]
     assert "binds 127.0.0.1 only" in serve(qwen, options, "--host=0.0.0.0").output

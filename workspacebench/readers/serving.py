@@ -39,6 +39,8 @@ def serve_command(lens: OracleLens, port: int, more: Sequence[str]) -> list[str]
         *("--generation-config", "vllm", "--enable-prompt-embeds"),
         *(["--language-model-only"] if subject.is_multimodal else []),
         *("--enable-lora", "--max-lora-rank", str(next(rank for rank in _RANKS if rank >= adapter.rank))),
+        # vLLM would also wrap the embedding, and that fails on a batch that mixes embedded prompts with tokens.
+        *("--lora-target-modules", *sorted({module.rpartition(".")[2] for module in adapter.modules})),
         *("--lora-modules", json.dumps({"name": served_name(adapter), "path": str(_prepared(adapter, subject))})),
         *more,
     ]
