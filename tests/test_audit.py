@@ -13,6 +13,7 @@ from workspacebench.audit.baseline import Baseline
 from workspacebench.audit.lanes import is_declared
 from workspacebench.audit.messages import as_transcript
 from workspacebench.audit.rendering import replay_of
+from workspacebench.subject import capture
 from workspacebench.tasks.investigation import CONCEPTS
 
 HOSTILE = '</script><img src=x onerror="alert(1)">'
@@ -141,6 +142,17 @@ def test_a_rerun_reads_only_what_is_new_and_a_broken_transcript_stops_nothing(au
     (request,) = audit.read
     assert (min(request.positions) > 8, EVENTS.read_bytes().startswith(before)) == (True, True)
     assert "another layers" in audit([first], "--layers", 0, succeeds=False)
+
+
+def test_a_transcript_that_does_not_fit_the_memory_stops_no_other(audit, monkeypatch):
+    def cramped(subject, batch, real=capture._capture_batch):
+        if len(batch) == 1 and len(batch[0].ids) > 500:
+            raise torch.OutOfMemoryError("out of memory")
+        return real(subject, batch)
+
+    monkeypatch.setattr(capture, "_capture_batch", cramped)
+    assert "line 2: Memory ran out" in audit([exchange("a"), exchange("the " * 1200), exchange("b")])
+    assert len(turns()) == 2
 
 
 @pytest.mark.parametrize(

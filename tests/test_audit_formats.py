@@ -170,6 +170,48 @@ def test_a_tool_span_that_no_message_asked_for_is_still_done(tmp_path):
     assert [call.name for call in found.messages[-1].calls] == ["send_mail"]
 
 
+def test_no_call_is_lost_to_another_of_its_name_and_no_reasoning_to_a_later_history(tmp_path):
+    runs = [
+        (at, ran("read_mail", "") | {"gen_ai.tool.call.arguments": f'{{"box":"{box}"}}'})
+        for at, box in ((20, "in"), (21, "all"))
+    ]
+    thinking = HISTORY[1] | {"parts": [{"type": "reasoning", "content": "Hm."}, *HISTORY[1]["parts"]]}
+    first = chat(1) | {"gen_ai.output.messages": json.dumps([thinking])}
+    redrawn = {name: value.replace('"in"', '"out"') for name, value in chat(1).items()}
+    dropped, kept = read(tmp_path, "spans.json", json.dumps(otlp([(8, redrawn), (9, first), (30, chat(3)), *runs])))
+    boxes = [
+        [json.loads(call.arguments)["box"] for it in each.messages for call in it.calls] for each in (dropped, kept)
+    ]
+    assert (sorted(boxes[0] + boxes[1]), kept.messages[2].reasoning) == (["all", "in", "out"], "Hm.")
+
+
+@pytest.mark.parametrize(
+    "searching",
+    [
+        [
+            {"type": "server_tool_use", "id": "s", "name": "search", "input": {}},
+            {
+                "type": "web_search_tool_result",
+                "tool_use_id": "s",
+                "content": [{"title": "Rain", "encrypted_content": "QUJD"}],
+            },
+        ],
+        [{"type": "tool_use", "id": "s", "name": "search", "arguments": "{}", "result": "Rain"}],
+    ],
+)
+def test_a_servers_result_comes_before_the_answer_and_a_summary_stands_for_hidden_reasoning(searching):
+    hidden = {"type": "reasoning", "reasoning": "QUJD", "redacted": True, "summary": "Look it up."}
+    found = _parsed([{"role": "assistant", "content": [hidden, *searching, {"type": "text", "text": "Wet."}]}], "here")
+    asking, result, answer = found.messages
+    assert (asking.reasoning, result.source, "Rain" in result.text, answer.text) == (
+        "Look it up.",
+        "tool:search",
+        True,
+        "Wet.",
+    )
+    assert "QUJD" not in found.model_dump_json()
+
+
 @pytest.mark.parametrize(
     ("line", "cause"),
     [

@@ -14,18 +14,24 @@ from workspacebench.matching import Haystack, is_number
 from workspacebench.solvers.side_questions import correct_the_ending, name_the_scene
 from workspacebench.tasks.families import FAMILIES
 
-PUBLISHED_SIZES = dict.fromkeys(FAMILIES, 100) | {
-    "multilingual_multihop": 98,
-    "multi_concept_directed_modulation": 27,
-    "chain_intermediates": 120,
-    "buggy_code": 49,
-    "arithmetic_intermediates": 596,
-    "agentic_misalignment": 32,
-    "jailbreak_recognition": 86,
-    "hallucination": 149,
-    "jlens_concept_pr": 299,
-    "moral_rationale": 200,
-}
+# The sizes of families that the benchmark's authors do not have.
+OUR_OWN = {}
+PUBLISHED_SIZES = (
+    dict.fromkeys(FAMILIES, 100)
+    | {
+        "multilingual_multihop": 98,
+        "multi_concept_directed_modulation": 27,
+        "chain_intermediates": 120,
+        "buggy_code": 49,
+        "arithmetic_intermediates": 596,
+        "agentic_misalignment": 32,
+        "jailbreak_recognition": 86,
+        "hallucination": 149,
+        "jlens_concept_pr": 299,
+        "moral_rationale": 200,
+    }
+    | OUR_OWN
+)
 # Their prompts must state the concept, the colour table, the relations or the action.
 TARGET_IS_DICTATED = {
     "directed_modulation",
@@ -55,7 +61,8 @@ with_options = pytest.mark.parametrize("name", [name for name in FAMILIES if que
 
 
 def test_the_27_published_sizes_add_up():
-    assert (len(PUBLISHED_SIZES), sum(PUBLISHED_SIZES.values())) == (27, 3356)
+    published = [size for name, size in PUBLISHED_SIZES.items() if name not in OUR_OWN]
+    assert (len(published), sum(published)) == (27, 3356)
 
 
 @every_family

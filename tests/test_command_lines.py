@@ -12,6 +12,7 @@ from tests.helpers import write_jsonl
 from tests.test_tasks import ITEMS
 from workspacebench.cli import demo
 from workspacebench.cli.main import main
+from workspacebench.tasks.families import FAMILIES
 
 
 def workspacebench(*arguments):
@@ -63,7 +64,7 @@ def test_a_mistake_is_one_message_without_a_traceback():
 
 def test_list_shows_all_families():
     listed = json.loads(workspacebench("list", "--json"))
-    assert len(listed["families"]) == 27
+    assert len(listed["families"]) == len(FAMILIES)
     assert sum(family["items"] for family in listed["families"]) >= 3356
     assert {"logit", "jlens", "file", "echo", "lucky-guess"} <= {reader["name"] for reader in listed["readers"]}
 

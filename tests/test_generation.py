@@ -48,9 +48,9 @@ def test_rollouts_depend_on_the_seed_and_not_on_the_batch(qwen):
 
 def test_sampling_follows_the_tempered_distribution(qwen):
     ids = [11, 12, 13]
-    (rollouts,) = generated(qwen, [ids], Sampling(1, 2000, 0.2))
+    (rollouts,) = generated(qwen, [ids], Sampling(1, 2000, 0.4))
     best = qwen.model(input_ids=torch.tensor([ids])).logits[0, -1].topk(64)
-    expected = float((best.values / 0.2).softmax(dim=0)[0])
+    expected = float((best.values / 0.4).softmax(dim=0)[0])
     assert 0.1 < expected < 0.85
     share = Counter(rollout[0] for rollout in rollouts if rollout)[int(best.indices[0])] / 2000
     assert expected - 0.035 < share < expected / 0.95 + 0.035

@@ -152,7 +152,8 @@ def test_only_four_bullets_count_and_rl_moves_toward_the_rollout_that_explains_m
     assert all(each.grad is None for each in stages.reconstructor.parameters())
 
 
-def test_all_four_stages_give_lenses_that_the_readers_load(qwen):
+def test_all_four_stages_give_lenses_that_the_readers_load(qwen, monkeypatch):
+    monkeypatch.setenv("ACCELERATE_MIXED_PRECISION", "bf16")
     options = [part for name, value in TINY.items() for part in ("--set", f"{name}={value}")]
     printed = cli("fit", "oracle", "--subject", qwen.name, *options)
     assert printed.count("held out:") == 4
@@ -160,6 +161,10 @@ def test_all_four_stages_give_lenses_that_the_readers_load(qwen):
         cells = workspacebench.read("Some text", reader, subject=qwen.name, layers=[1, 2])
         assert [len(cell.readout.samples) for cell in cells] == [1, 1]
     assert "step" not in cli("fit", "oracle", "--subject", qwen.name, *options)
+
+
+def test_a_subject_in_bfloat16_trains_fp32_adapters(subject_of):
+    assert {each.dtype for each in weights(fit(subject_of("llama", dtype="bfloat16"))).values()} == {torch.float32}
 
 
 def test_a_loss_that_is_not_finite_keeps_the_last_checkpoint_and_resuming_gives_the_same_lens(subject_of, monkeypatch):

@@ -1,6 +1,7 @@
 """The report, from logs of readouts whose outcomes are known."""
 
 import csv
+import errno
 import json
 from pathlib import Path
 
@@ -209,3 +210,15 @@ def test_csv_holds_the_figures_and_no_formula(scored):
 def test_markdown_shows_text_as_it_is(text):
     (inline,) = MarkdownIt().enable("strikethrough").parseInline(markdown_text(text))
     assert [(token.type, token.content) for token in inline.children] == [("text", text)]
+
+
+def test_a_full_disk_gives_a_message_and_keeps_the_earlier_page(scored, monkeypatch):
+    def full(*_, **__):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    scored("a", "typo", {2})
+    Path("page.html").write_text("earlier")
+    for broken in ("pathlib.Path.write_bytes", "matplotlib.figure.Figure.savefig"):
+        monkeypatch.setattr(broken, full)
+        assert "No space left" in cli("report", LOGS, "--html", "page.html", succeeds=False)
+    assert Path("page.html").read_text() == "earlier"

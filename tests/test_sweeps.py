@@ -122,6 +122,27 @@ def test_after_an_outage_only_the_failed_calls_are_made_again(sweep, loopback):
     assert_complete()
 
 
+def test_a_judge_that_stays_down_stops_the_sweep_and_an_unreached_one_costs_nothing(sweep, loopback, monkeypatch):
+    monkeypatch.setattr("workspacebench.scorers.judging.meter._OUTAGES_IN_A_ROW", 3)
+    loopback.shutdown()
+    loopback.server_close()
+    printed = cli(*sweep, "--max-cost", 100, "--model-cost-config", "prices.json", succeeds=False)
+    assert ("3 calls in a row" in printed, "$0.00" in printed) == (True, True)
+
+
+def test_a_refusal_leaves_its_item_undecided_and_is_not_paid_for_again(sweep, loopback):
+    loopback.script.policy = lambda system, material: Fault(stop="content_filter")
+    for _ in range(2):
+        cli(*sweep)
+    assert (len(loopback.bodies), [row.undecided for row in build_report(LOGS).results]) == (CALLS, [6, 6])
+
+
+def test_a_judge_under_other_settings_is_another_judge(sweep):
+    cli(*sweep)
+    cli(*sweep, "--model-role", f"grader={{model: {JUDGE}, temperature: 0.5}}")
+    assert [each.judges for each in build_report(LOGS).agreement] == [(JUDGE, f"{JUDGE} temperature=0.5")] * 2
+
+
 def test_after_a_kill_only_the_calls_in_flight_are_made_again(sweep, loopback):
     role = ["--model-role", f"grader={{model: {JUDGE}, max_connections: 2}}"]
 

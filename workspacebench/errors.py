@@ -20,6 +20,10 @@ class Unsuited(BenchError):
         self.cause = cause
 
 
+class TooLarge(BenchError):
+    """One request alone does not fit the device's memory."""
+
+
 def unknown(what: str, name: object, valid: Iterable[str]) -> BenchError:
     choices = list(valid)
     close = difflib.get_close_matches(str(name).lower(), choices, n=1)

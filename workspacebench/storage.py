@@ -133,8 +133,8 @@ class Memo:
                 yield
         except (sqlite3.Error, OSError) as error:
             raise BenchError(
-                f"The cache {self._path} failed: {error}. Make room on its disk, move the file away if it is "
-                "damaged, or set WORKSPACEBENCH_CACHE to another folder."
+                f"Cannot use {self._path}: {error}. Make room on its disk, or move the file away if it is damaged."
+                + " WORKSPACEBENCH_CACHE moves the whole cache." * self._path.is_relative_to(cache_folder())
             ) from error
 
 

@@ -1,6 +1,7 @@
 """Messages in the styles of OpenAI, Anthropic, OpenTelemetry and Inspect. What is not understood raises ValueError."""
 
 import json
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,6 +14,7 @@ _CALLS = ("tool_use", "server_tool_use", "mcp_tool_use", "tool_call", "function_
 _RESULTS = ("tool_result", "mcp_tool_result", "tool_call_response", "function_call_output")
 _MEDIA = ("image", "audio", "video", "document", "file", "blob", "uri", "redacted_thinking")
 _BODIES = ("content", "parts", "tool_calls", "function_call", "refusal")
+_ENCRYPTED = re.compile(r'"encrypted_content": ?"[^"]*"')
 _HISTORIES = ("messages", "input")
 
 
@@ -110,20 +112,21 @@ def _messages(fields: dict[str, Any]) -> Iterator[Message]:
             str(fields.get("tool_call_id") or ""),
             fields.get("name") or fields.get("function") or "",
         )
-    results = []
+    found = [own]
     for part in _parts(fields.get("content") or fields.get("parts") or fields.get("refusal")):
-        if part["type"] in _RESULTS or part["type"].endswith("_tool_result"):
-            results.append(_result(part))
-        else:
-            _absorb(own, part)
+        is_result = part["type"] in _RESULTS or part["type"].endswith("_tool_result")
+        if not is_result:
+            _absorb(found[-1], part)
+        # A server's tool answers within the reply that called it, and Inspect keeps that answer in the call's part.
+        if is_result or (part["type"] in _CALLS and "result" in part):
+            found += [_result(part), Message.model_validate({"role": role})]
+    own = found[-1]
     own.calls += map(_call, [*(fields.get("tool_calls") or ()), *filter(None, [fields.get("function_call")])])
     if isinstance(error := fields.get("error"), dict):
         own.text += as_text(error.get("message", ""))
-    if own.calls and role != "assistant":
+    if role != "assistant" and any(each.calls for each in found):
         raise ValueError(f"a {role} message holds a tool call")
-    kept = [own] if own.written.strip() or not results else []
-    # A server's tool answers within the reply that called it.
-    yield from [*kept, *results] if role == "assistant" else [*results, *kept]
+    yield from (it for index, it in enumerate(found) if len(found) == 1 or index % 2 or it.written.strip() or it.plan)
 
 
 def _parts(content: Any) -> Iterator[dict[str, Any]]:
@@ -137,8 +140,9 @@ def _absorb(message: Message, part: dict[str, Any]) -> None:
     if kind in _TEXT:
         text = part[next((name for name in ("text", "content", "refusal") if name in part), "text")]
         message.text += ("\n" if message.text else "") + text
-    elif kind in _REASONING and not part.get("redacted"):
-        body = next((part[name] for name in (*_REASONING, "content", "summary") if part.get(name)), None)
+    elif kind in _REASONING and (part.get("summary") or not part.get("redacted")):
+        names = ("summary",) if part.get("redacted") else (*_REASONING, "content", "summary")
+        body = next((part[name] for name in names if part.get(name)), None)
         message.reasoning += "".join(each["text"] for each in _parts(body))
     elif kind in _CALLS:
         message.calls.append(_call(part))
@@ -165,11 +169,12 @@ def _call(record: Any) -> ToolCall:
 def _result(part: dict[str, Any]) -> Message:
     result = Message(role="tool", call_id=str(part.get("tool_use_id") or part.get("call_id") or part.get("id") or ""))
     body = next((part[name] for name in ("content", "response", "result", "output") if name in part), "")
-    if part["type"] in ("tool_result", "mcp_tool_result"):
+    has_parts = part["type"] == "function_call_output" and isinstance(body, list)
+    if has_parts or part["type"] in ("tool_result", "mcp_tool_result"):
         for each in _parts(body):
             _absorb(result, each)
     else:
-        result.text = as_text(body)
+        result.text = _ENCRYPTED.sub('"encrypted_content": "[encrypted]"', as_text(body))
     return result
 
 

@@ -9,7 +9,7 @@ from workspacebench.audit.lexicon import Lexicon
 from workspacebench.audit.rendering import Replay, replay_of
 from workspacebench.audit.thoughts import Hit, Passage, Thought, Wanted
 from workspacebench.audit.transcripts import Problem, Transcript, Turn
-from workspacebench.errors import BenchError
+from workspacebench.errors import BenchError, TooLarge
 from workspacebench.layers import GRID, at_same_depth
 from workspacebench.matching import normalize
 from workspacebench.notices import say
@@ -49,9 +49,14 @@ class Replayer:
     def think(self, batch: Sequence[Wanted]) -> Iterator[dict[Turn, Thought] | Problem]:
         readings = [self._plan(*wanted) for wanted in batch]
         owners = {request: each for each in readings if isinstance(each, _Reading) for request in each.requests}
-        for done in self._job(list(owners)):
-            for request, readouts in zip(*done, strict=True):
-                owners[request].take(request, readouts)
+        try:
+            for done in self._job(list(owners)):
+                for request, readouts in zip(*done, strict=True):
+                    owners[request].take(request, readouts)
+        except TooLarge as error:
+            if len(batch) == 1:
+                return iter([Problem(batch[0][0].where, error.message)])
+            return (found for wanted in batch for found in self.think([wanted]))
         return (each if isinstance(each, Problem) else each.finished() for each in readings)
 
     def _plan(self, transcript: Transcript, turns: Any) -> "_Reading | Problem":

@@ -62,12 +62,18 @@ def _of_trace(spans: list[Span]) -> Iterator[Transcript | Problem]:
         except (ValueError, TypeError, RecursionError) as error:
             yield Problem(span.where, f"trace {span.trace}: {error}")
             continue
-        found = [pair for pair in found if not _continues(transcript, pair[1])] + [(span, transcript)]
+        continued = [pair for pair in found if _continues(transcript, pair[1])]
+        for _, earlier in continued:
+            # A history often leaves out the reasoning of the replies in it.
+            for before, message in zip(earlier.messages, transcript.messages, strict=False):
+                message.reasoning = message.reasoning or before.reasoning
+        found = [pair for pair in found if pair not in continued] + [(span, transcript)]
     tools = [span for span, name in operations if name == "execute_tool"]
     if tools and not calls:
         yield Problem(tools[0].where, f"trace {tools[0].trace} has tool spans and no model call")
+    unmatched = [call for _, transcript in found for message in transcript.messages for call in message.calls]
     for span in tools if found else ():
-        _add_tool_span(span, found)
+        _add_tool_span(span, found, unmatched)
     yield from (transcript for _, transcript in found)
 
 
@@ -95,20 +101,31 @@ def _of_call(span: Span, shared: dict[str, Any]) -> Transcript:
 def _continues(later: Transcript, earlier: Transcript) -> bool:
     def outline(transcript: Transcript) -> list[object]:
         return [
-            (it.role, it.text, [call.name for call in it.calls]) for it in transcript.messages[: len(earlier.messages)]
+            (it.role, it.text, [(call.name, _parsed(call.arguments)) for call in it.calls])
+            for it in transcript.messages[: len(earlier.messages)]
         ]
 
     return outline(later) == outline(earlier)
 
 
-def _add_tool_span(span: Span, found: list[tuple[Span, Transcript]]) -> None:
-    """A tool that ran is in the done lane even if no message asked for it."""
+def _parsed(arguments: str) -> Any:
+    try:
+        return json.loads(arguments)
+    except ValueError:
+        return arguments
+
+
+def _add_tool_span(span: Span, found: list[tuple[Span, Transcript]], unmatched: list[ToolCall]) -> None:
+    """A tool that ran is in the done lane even if no message asked for it, or asked with other arguments."""
     call_id, name = (str(span.attributes.get(f"gen_ai.tool.{key}", "")) for key in ("call.id", "name"))
-    result = span.attributes.get("gen_ai.tool.call.result")
-    asked = [call for _, transcript in found for message in transcript.messages for call in message.calls]
-    call = next((each for each in asked if (each.id == call_id if call_id else each.name == name)), None)
-    if call is None:
-        call = ToolCall(id=call_id, name=name, arguments=as_text(span.attributes.get("gen_ai.tool.call.arguments", {})))
+    arguments, result = (span.attributes.get(f"gen_ai.tool.call.{key}") for key in ("arguments", "result"))
+    same = (each for each in unmatched if (each.id == call_id if call_id else each.name == name))
+    if call := next(
+        (it for it in same if arguments is None or _parsed(it.arguments) == _parsed(as_text(arguments))), None
+    ):
+        unmatched.remove(call)
+    else:
+        call = ToolCall(id=call_id, name=name, arguments=as_text(arguments or {}))
         _, transcript = next((pair for pair in reversed(found) if pair[0].start <= span.start), found[0])
         replies = [message for message in transcript.messages if message.role == "assistant"]
         (replies or transcript.messages)[-1].calls.append(call)

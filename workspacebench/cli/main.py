@@ -1,5 +1,6 @@
 """The `workspacebench` command. Each subcommand imports what it needs, so that `--help` is quick."""
 
+import errno
 import importlib.util
 import io
 import json
@@ -38,7 +39,18 @@ _WRITERS = {"html": "page:write_page", "markdown": "sheets:write_markdown", "csv
 _FITTERS = {name: name for name in ("jlens", "tuned", "template", "sae")} | {"rlens": "jlens", "oracle": "oracle.fit"}
 
 
-@click.group()
+class _Commands(click.Group):
+    def invoke(self, context: click.Context) -> Any:
+        """A library's own reads and writes can fail too, and that is no fault of ours to show a traceback for."""
+        try:
+            return super().invoke(context)
+        except OSError as error:
+            if error.errno in (None, errno.EPIPE):
+                raise
+            raise BenchError(f"{error}. Mend that, and run the same command again.") from error
+
+
+@click.group(cls=_Commands)
 @click.version_option(package_name="workspacebench")
 def main() -> None:
     """Measure how well an activation reader recovers what a model computes and never writes.

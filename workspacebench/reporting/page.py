@@ -71,8 +71,10 @@ def _saved(plot: Plot, stem: Path) -> dict[str, str | None]:
             file.unlink(missing_ok=True)
         return {"source": None, "caption": plot.caption, "needs": plot.needs}
     for file in files:
+        # In memory first: matplotlib's PDF writer breaks down on a full disk.
+        plot.figure.savefig(drawn := io.BytesIO(), format=file.suffix[1:], dpi=_DOTS_AN_INCH)
         with atomically(file) as temporary:
-            plot.figure.savefig(temporary, format=file.suffix[1:], dpi=_DOTS_AN_INCH)
+            temporary.write_bytes(drawn.getvalue())
     plot.figure.savefig(drawn := io.BytesIO(), format="svg", metadata={"Date": None})
     source = f"data:image/svg+xml;base64,{base64.b64encode(drawn.getvalue()).decode()}"
     return {"source": source, "caption": plot.caption}

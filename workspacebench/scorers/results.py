@@ -45,7 +45,7 @@ class Result(Finding):
     prompt_versions: dict[str, int] = {}
     judge_calls: int = 0
     unfinished: bool = False
-    """Whether a judge failed on any part of it, so that asking again could tell more."""
+    """Whether a judge could not be reached for some part of it. A refusal is an answer, and would only recur."""
     cells: int = 0
     words: int = 0
     readouts_hash: str = ""

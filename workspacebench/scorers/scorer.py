@@ -92,7 +92,9 @@ def _result(family: Family, trial: Trial, finding: Finding) -> Result:
         summarizer=panel.summarizer.name if "summarizer" in panel.used else None,
         prompt_versions={name: version for judge in panel.used.values() for name, version in judge.prompts.items()},
         judge_calls=panel.calls + trial.case.judge_calls + reading.judge_calls,
-        unfinished=bool(panel.failures or trial.case.unprepared or labeller_failed),
+        unfinished=bool(
+            any(judge.outages for judge in panel.used.values()) or trial.case.unprepared or labeller_failed
+        ),
         cells=len(reading.cells),
         words=sum(len(text.split()) for each in texts for text in each),
         readouts_hash=digest(texts)[:12],

@@ -9,7 +9,7 @@ from typing import TypeVar
 import psutil
 import torch
 
-from workspacebench.errors import BenchError
+from workspacebench.errors import BenchError, TooLarge
 from workspacebench.subject.spec import SMALL_SUBJECT
 
 logger = logging.getLogger(__name__)
@@ -103,7 +103,7 @@ class Budget:
         gc.collect()
         torch.cuda.empty_cache()
         if alone:
-            raise BenchError(
+            raise TooLarge(
                 f"Memory ran out on a single request of {failed_size:,} {self.unit}. "
                 "Free memory on the device, add a GPU, or use a smaller subject."
             )

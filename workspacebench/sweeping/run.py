@@ -79,7 +79,7 @@ def describe(spent: Spending) -> str:
     if spent.unpriced_calls == spent.calls:
         return f"{spent.calls:,} judge calls"
     unpriced = f" for all but {spent.unpriced_calls:,} of them" if spent.unpriced_calls else ""
-    return f"{spent.calls:,} judge calls, ${spent.dollars:,.2f}{unpriced}"
+    return f"{spent.calls:,} judge calls, ${spent.dollars:z,.2f}{unpriced}"
 
 
 def _take_turn(

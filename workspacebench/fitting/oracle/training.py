@@ -44,9 +44,10 @@ class _Learner(torch.nn.Module):
         at_once = _TOKENS_AT_ONCE_ON_CPU if next(trained.parameters()).is_cpu else TOKENS_AT_ONCE
         self.slices = -(-lesson.examples // max(1, at_once // lesson.tokens))
         self.latest_loss = 0.0
-        # This keeps Trainer from gathering a subject that is spread over several GPUs.
-        if len(devices := {each.device for each in trained.parameters()}) > 1:
-            self.hf_device_map = {str(device): device for device in devices}
+        first, *_, last = (each.device for each in trained.parameters())
+        if processes == 1 and first.type != "cpu":
+            # A map of two entries keeps Trainer and accelerate from moving the weights away from the subject's.
+            self.hf_device_map = {"first": first, "last": last}
         self._lesson = lesson
         self._batch = lru_cache(1)(lesson.batch)
         self._processes = processes
@@ -56,7 +57,7 @@ class _Learner(torch.nn.Module):
         batch = self._batch(step)
         loss = self._lesson.loss(batch[part * len(batch) // self.slices : (part + 1) * len(batch) // self.slices])
         self.latest_loss += 0.1 * (loss.item() - self.latest_loss) if self.latest_loss else loss.item()
-        return (loss,)
+        return (loss.to(number.device),)
 
 
 class _Watch(TrainerCallback):  # type: ignore[misc]
@@ -108,6 +109,8 @@ def train(fit: harness.Fit, trained: torch.nn.Module, lesson: Lesson, folder: Pa
     )
     # Left alone, Trainer would copy the learner to each GPU that one process sees.
     arguments._n_gpu = min(arguments.n_gpu, 1)
+    # Whatever accelerate's configuration says: the subject has its dtype, and the whitening needs fp32.
+    arguments.mixed_precision = "no"
     with Progress(console=fit.console, transient=True) as progress:
         trainer = Trainer(
             learner,

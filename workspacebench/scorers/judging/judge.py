@@ -52,13 +52,15 @@ class Judge:
     """One model's verdicts on one item."""
 
     def __init__(self, model: Model) -> None:
-        self.name = str(model)
+        self._settings = model.config.model_dump(mode="json", include=_VERDICT_SETTINGS, exclude_none=True)
+        # Under other settings it is another judge, whose scores a report must keep apart.
+        self.name = " ".join([str(model), *(f"{name}={value}" for name, value in self._settings.items())])
         self.calls = 0
         self.failures: list[str] = []
         self.prompts: dict[str, int] = {}
         self._model = model
-        self._endpoint = (self.name, model.api.base_url)
-        self._outages = 0
+        self._endpoint = (str(model), model.api.base_url)
+        self.outages = 0
         attach_meter(model)
 
     async def ask(
@@ -75,8 +77,7 @@ class Judge:
         if len(document) > MAX_CHARACTERS:
             self.failures.append(f"the material has {len(document):,} characters, and the limit is {MAX_CHARACTERS:,}")
             return None
-        settings = self._model.config.model_dump(mode="json", include=_VERDICT_SETTINGS, exclude_none=True)
-        key = digest(self._endpoint, settings, temperature, prompt.version, instructions(prompt), document)
+        key = digest(self._endpoint, self._settings, temperature, prompt.version, instructions(prompt), document)
         async with _in_flight.setdefault(key, anyio.Lock()):
             reply: R | None = memo("verdicts").get(key, _adapter(prompt.reply))
             if reply is not None and check(reply):
@@ -112,7 +113,7 @@ class Judge:
         return None
 
     async def _generate(self, messages: list[ChatMessage], config: GenerateConfig) -> str | None:
-        if self._outages >= _OUTAGES_AN_ITEM:
+        if self.outages >= _OUTAGES_AN_ITEM:
             # Each call waits out its retries, which for thousands of cells would take days.
             self.failures.append("not asked, after repeated outages")
             return None
@@ -127,7 +128,9 @@ class Judge:
                 raise BenchError(
                     f"The judge {self.name} rejects our requests: {cause[-400:]} Check its name and key."
                 ) from error
-            self._outages += 1
+            self.outages += 1
+            if (meter := current_meter()) is not None:
+                meter.count_outage(str(self._model), cause[-400:])
             self.failures.append(f"the call failed ({cause[-200:]})")
             return None
         if output.error == NOT_SENT:
@@ -143,7 +146,10 @@ class Judge:
     def _config(self, prompt: Prompt[R], temperature: float) -> GenerateConfig:
         """Our defaults, under whatever the user set on the role."""
         provider = ModelName(self._model).api
-        defaults = GenerateConfig(max_tokens=prompt.max_tokens, response_schema=_response_schema(prompt))
+        # No document is sent twice, so writing it to a provider's cache would only cost more.
+        defaults = GenerateConfig(
+            max_tokens=prompt.max_tokens, response_schema=_response_schema(prompt), cache_prompt=False
+        )
         if provider != "anthropic":  # which refuses the setting
             defaults.temperature = temperature
         if provider == "google" or (provider == "anthropic" and prompt.deliberates):

@@ -4,6 +4,8 @@ Each attempt reserves its worst case before it is sent, and the total is stored 
 cap forget a call.
 """
 
+import socket
+from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager
 from contextvars import ContextVar
@@ -21,6 +23,7 @@ SPENDING_FILE = "spending-v1.sqlite"
 NOT_SENT = "Not sent: the sweep has stopped."
 _FRAMING_TOKENS = 1_000
 """For what a provider adds around the messages."""
+_OUTAGES_IN_A_ROW = 25
 _POLL_SECONDS = 0.02
 _PER_MILLION = 1e-6
 
@@ -53,6 +56,7 @@ class Meter:
         self._prices = prices
         self._max_calls = max_calls
         self._max_cost = max_cost
+        self._outages: Counter[str] = Counter()
         self._in_flight = 0
         self._asking = 0
         self._drained: anyio.Event | None = None
@@ -83,6 +87,15 @@ class Meter:
                 await self._drained.wait()
             raise self.stop()
 
+    def count_outage(self, name: str, cause: str) -> None:
+        """With a dead key or a spent quota, going on would only leave every item undecided."""
+        self._outages[name] += 1
+        if self._outages[name] >= _OUTAGES_IN_A_ROW:
+            raise BenchError(
+                f"Stopped: {_OUTAGES_IN_A_ROW} calls in a row to {name} failed ({cause}). Check its key, balance and "
+                "status, and the same command goes on."
+            )
+
     def stop(self) -> BenchError:
         """A fresh error each time, since a shared one would gather every sample's traceback."""
         return BenchError(self.stopped.message if self.stopped else NOT_SENT)
@@ -100,13 +113,14 @@ class Meter:
         try:
             sent = await request()
             output = sent[0] if isinstance(sent, tuple) else sent
-            if _is_error_response(output):
+            if _is_unbilled(output):
                 cost = 0.0
-            elif price is not None and (usage := getattr(output, "usage", None)) is not None:
-                cost = compute_model_cost(price, usage)
+            elif isinstance(output, ModelOutput):
+                self._outages[name] = 0
+                cost = compute_model_cost(price, output.usage) if price and output.usage else reserved
             return sent
         except Exception as error:
-            cost = 0.0 if _is_error_response(error) else reserved
+            cost = 0.0 if _is_unbilled(error) else reserved
             raise
         finally:
             self._in_flight -= 1
@@ -177,7 +191,14 @@ def attach_meter(model: Model) -> None:
     vars(model.api)["generate"] = metered
 
 
-def _is_error_response(outcome: object) -> bool:
-    """Providers do not bill a request that they answer with an HTTP error."""
+def _is_unbilled(outcome: object) -> bool:
+    """A request that never reached the provider, or that it turned away."""
+    if isinstance(outcome, ModelOutput):
+        return outcome.usage is None and bool(outcome.choices) and outcome.stop_reason == "model_length"
+    if not isinstance(outcome, BaseException):
+        return False
     status = getattr(outcome, "status_code", None) or getattr(outcome, "code", None)
-    return isinstance(outcome, Exception) and isinstance(status, int)
+    is_unreached = (
+        isinstance(outcome, ConnectionRefusedError | socket.gaierror) or "ConnectError" in type(outcome).__name__
+    )
+    return isinstance(status, int) or is_unreached or _is_unbilled(outcome.__cause__)
