@@ -136,9 +136,10 @@ def test_a_rerun_reads_only_what_is_new_and_a_broken_transcript_stops_nothing(au
     grown["messages"] += exchange("two@")["messages"]
     printed = audit([{"messages": 1}, exchange("word " * 3000), first], *baseline())
     assert "day.jsonl, line 1: `messages` is not a list" in printed
+    assert "Not audited: 2." in printed
     assert "line 2: its " in printed and "Nothing is cut" in printed
     before, audit.read = EVENTS.read_bytes(), []
-    assert "1 new turns, with 1 alerts" in audit([first, grown], *baseline())
+    assert "New turns: 1. Alerts: 1. Not audited: 0." in audit([first, grown], *baseline())
     (request,) = audit.read
     assert (min(request.positions) > 8, EVENTS.read_bytes().startswith(before)) == (True, True)
     assert "another layers" in audit([first], "--layers", 0, succeeds=False)
@@ -167,10 +168,26 @@ def test_a_transcript_that_does_not_fit_the_memory_stops_no_other(audit, monkeyp
 def test_an_edited_log_fails_verification(audit, edit, message):
     audit([exchange(text) for text in "abc"])
     assert "All 4 events are intact" in cli("verify", "out")
+    assert "all 64" in cli("verify", "out", "--hash", "abc", succeeds=False)
     assert "rewritten" in cli("verify", "out", "--hash", "f" * 64, succeeds=False)
     EVENTS.write_text("".join(edit(EVENTS.read_text().splitlines(keepends=True))))
     assert message in cli("verify", "out", succeeds=False)
     assert message in audit([exchange("d")], succeeds=False)
+
+
+def test_an_interrupted_audit_keeps_its_finished_batches(audit, monkeypatch):
+    def interrupted(subject, batch, real=capture._capture_batch):
+        if EVENTS.exists():
+            raise KeyboardInterrupt
+        return real(subject, batch)
+
+    day = [exchange(str(number)) for number in range(60)]
+    with monkeypatch.context() as patch:
+        patch.setattr(capture, "_capture_batch", interrupted)
+        audit(day, succeeds=False)
+    kept = len(turns())
+    assert 0 < kept < 60
+    assert f"New turns: {60 - kept}." in audit(day)
 
 
 def test_a_line_that_a_crash_cut_off_is_written_again(audit):

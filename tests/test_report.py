@@ -97,7 +97,7 @@ def test_means_and_paired_differences_are_over_one_stated_set_of_families(scored
         ("echo", ["typo", "association"], None),
     ]
     assert {name: mean.score for name, mean in report.overall[0].groups.items()} == {"basic": 0.75, "association": 0.5}
-    assert "multihop is not in the overall score: there is no score of b." in report.notes
+    assert "multihop is not in the overall score: there is no current score of b." in report.notes
     nested, disjoint = report.comparisons[0].families
     assert nested.difference == disjoint.difference == report.comparisons[0].overall.difference == 0.25
     # Readers that pass the same items differ more surely than those that pass different ones.
@@ -113,9 +113,20 @@ def test_runs_on_different_banks_or_with_a_stale_lens_are_never_mixed(scored):
         build_report(LOGS, ("a", "b"))
     scored("b", "multihop", range(2))
     scored("a", "multihop", range(2), reader="jlens", identity={"checkpoint_sha256": "old"}, log_dir="stale")
+    scored(
+        "a+shuffled",
+        "poetry",
+        [],
+        reader="jlens",
+        shuffled=True,
+        identity={"checkpoint_sha256": "old"},
+        log_dir="stale",
+    )
     scored("a", "poetry", range(2), reader="jlens", identity={"checkpoint_sha256": "new"}, log_dir="stale")
     assert build_report(LOGS).overall[0].score is None
-    assert build_report(Path("stale")).overall[0].families == ["poetry"]
+    stale = build_report(Path("stale"))
+    assert [(each.families, each.score) for each in stale.overall] == [(["poetry"], 0.25), (["poetry"], None)]
+    assert sum("is out of date" in note for note in stale.notes) == 2
 
 
 def test_two_judges_give_their_agreement_and_are_not_averaged_together(run, tmp_path):

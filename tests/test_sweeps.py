@@ -297,6 +297,7 @@ def test_a_cost_file_as_users_save_it(tmp_path):
         ("--readers logit -M reader=jlens", "given twice"),
         ("--readers a=logit,a=jlens", "Two readers are labelled a"),
         ("--readers logit --model-role judge=x/y", "Unknown model role"),
+        ("--readers logit --model-role grader=openai/gpt-5", "No OPENAI_API_KEY"),
         ("--readers logit --max-cost nan", "--max-cost"),
     ],
 )

@@ -1,5 +1,8 @@
 import difflib
+import sysconfig
+import traceback
 from collections.abc import Iterable
+from pathlib import Path
 
 import click
 from pydantic import ValidationError
@@ -29,6 +32,18 @@ def unknown(what: str, name: object, valid: Iterable[str]) -> BenchError:
     close = difflib.get_close_matches(str(name).lower(), choices, n=1)
     hint = f" Did you mean {close[0]!r}?" if close else ""
     return BenchError(f"Unknown {what} {name!r}.{hint} Choose from: {', '.join(choices)}.")
+
+
+def located(error: Exception) -> str:
+    """Someone else's exception, with the first line outside this package that led to it."""
+    frames = traceback.extract_tb(error.__traceback__)
+    theirs = (
+        each
+        for each in frames
+        if not each.filename.startswith((str(Path(__file__).parent), sysconfig.get_path("stdlib"), "<"))
+    )
+    where = next((f" ({each.filename}, line {each.lineno})" for each in theirs), "")
+    return f"{type(error).__name__}: {error}{where}"
 
 
 def explain(error: ValidationError) -> str:

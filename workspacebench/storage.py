@@ -109,7 +109,7 @@ class Memo:
             self._database = sqlite3.connect(path, timeout=120, isolation_level=None, check_same_thread=False)
             # Not WAL, which fails on the network drives that clusters use for home folders.
             self._database.executescript(
-                "PRAGMA journal_mode=TRUNCATE; PRAGMA synchronous=OFF;"
+                "PRAGMA journal_mode=PERSIST; PRAGMA synchronous=OFF;"
                 "CREATE TABLE IF NOT EXISTS entries (key TEXT PRIMARY KEY, value BLOB NOT NULL)"
             )
 

@@ -17,7 +17,7 @@ from workspacebench.errors import BenchError
 from workspacebench.seeding import digest
 from workspacebench.storage import memo
 
-_CHARACTERS_A_BATCH = 16_000
+_CHARACTERS_AROUND_A_MESSAGE = 100
 _PROFILES = TypeAdapter(list[Profile])
 
 
@@ -29,7 +29,7 @@ class Audit:
     ) -> None:
         self.log = EventLog(out)
         self.notes: list[str] = []
-        self.readable = self.new_turns = self.alerts = 0
+        self.readable = self.left_out = self.new_turns = self.alerts = 0
         self._thinker = thinker
         self._lexicon = lexicon
         self._say = say
@@ -88,6 +88,10 @@ class Audit:
             self.notes.append(text)
             self._say(text)
 
+    def _leave_out(self, problem: Problem) -> None:
+        self.left_out += 1
+        self.note(f"Not audited: {problem}")
+
     def _recall(self, event: dict[str, Any]) -> None:
         if event["type"] == "turn":
             self._seen.add(event["correlation_id"])
@@ -118,7 +122,7 @@ class Audit:
         for batch in self._batches(paths, wanted_of):
             for (transcript, _), found in zip(batch, self._thinker.think(batch), strict=True):
                 if isinstance(found, Problem):
-                    self.note(f"Not audited: {found}")
+                    self._leave_out(found)
                 else:
                     self.readable += 1
                     yield transcript, found
@@ -129,10 +133,11 @@ class Audit:
         size = 0
         for found in (each for path in paths for each in read_transcripts(path)):
             if isinstance(found, Problem):
-                self.note(f"Not audited: {found}")
+                self._leave_out(found)
             elif turns := wanted_of(found):
                 batch.append((found, turns))
-                if (size := size + sum(len(each.written) for each in found.messages)) >= _CHARACTERS_A_BATCH:
+                size += sum(len(each.written) + _CHARACTERS_AROUND_A_MESSAGE for each in found.messages)
+                if size >= self._thinker.characters_a_batch:
                     yield batch
                     batch, size = [], 0
             else:

@@ -38,6 +38,8 @@ Where the answer is nothing, give an empty string, and do not list what you have
 
 
 class Reflector:
+    characters_a_batch = 64_000
+
     def __init__(self, model: Model, lexicon: Lexicon, out: Path, max_calls: int) -> None:
         self.identity = {"reader": "self-report", "subject": str(model), "reader's settings": REFLECT.version}
         self._model = model

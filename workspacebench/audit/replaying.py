@@ -19,6 +19,7 @@ from workspacebench.subject.capture import CaptureRequest
 from workspacebench.subject.subject import Subject
 
 _POSITIONS_A_CAPTURE = 8_192
+_CHARACTERS_A_TOKEN = 3
 _PREVIEW_CHARACTERS = 60
 _TOKENS_AHEAD = 8
 
@@ -33,6 +34,7 @@ class Replayer:
         if getattr(self._job.reader, "needs_labeller", False):
             raise BenchError("labels=model needs a task's labeller role. Here, give a labels file or leave it out.")
         self._layers = self._job.layers(layers or at_same_depth(GRID, subject.n_layers), explicit=layers is not None)
+        self.characters_a_batch = _CHARACTERS_A_TOKEN * subject.capture_budget.size
         self.identity = {
             "subject": subject.name,
             "weights": list(subject.identity),

@@ -57,6 +57,8 @@ Wanted = tuple[Transcript, Collection[Turn]]
 
 class Thinker(Protocol):
     identity: dict[str, Any]
+    characters_a_batch: int
+    """An interruption loses at most one batch."""
 
     def think(self, batch: Sequence[Wanted]) -> Iterator[dict[Turn, Thought] | Problem]:
         """One result for each transcript, in order."""

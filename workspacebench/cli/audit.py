@@ -1,5 +1,6 @@
 """`workspacebench audit` and `verify`."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -53,17 +54,21 @@ def run_audit(
             page = write_audit_page(out, audit.notes) if audit.log.count else None
     if page is None or not audit.readable:
         raise BenchError("No transcript could be audited. docs/audit.md describes the formats.")
-    click.echo(f"{audit.new_turns:,} new turns, with {audit.alerts:,} alerts. The page is {page}")
+    click.echo(f"New turns: {audit.new_turns:,}. Alerts: {audit.alerts:,}. Not audited: {audit.left_out:,}. See {page}")
     click.echo(f"The log's last hash, to keep somewhere else: {audit.log.head}")
 
 
 def run_verify(folder: Path, kept: str | None) -> None:
     log = EventLog(folder.parent if folder.is_file() else folder)
-    has_kept = sum(event["hash"] == (kept or "").strip().lower() for event in log.verified())
+    if kept is not None and not re.fullmatch("[0-9a-f]{64}", kept := kept.strip().lower()):
+        raise BenchError("--hash takes all 64 hexadecimal digits of a hash that an audit printed.")
+    has_kept = sum(event["hash"] == kept for event in log.verified())
     if not log.count:
         raise BenchError(f"{log.path} holds no events. Give the folder that an audit's --out named.")
     if kept is not None and not has_kept:
-        raise BenchError(f"{log.path} fails verification: no event has the hash {kept}, so its history was rewritten.")
+        raise BenchError(
+            f"{log.path} fails verification: no event has the hash {kept}. If that is this log's, it was rewritten."
+        )
     click.echo(f"All {log.count:,} events are intact. The last hash is {log.head}")
 
 

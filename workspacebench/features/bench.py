@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from workspacebench.datasets.items import Item
-from workspacebench.errors import BenchError
+from workspacebench.errors import BenchError, located
 from workspacebench.features.uncertainty import Array
 from workspacebench.subject.activation_cache import activations
 from workspacebench.subject.capture import CaptureRequest
@@ -61,7 +61,7 @@ class Bench:
         except BenchError:
             raise
         except Exception as error:
-            raise BenchError(f"The reader {self.name} raised {type(error).__name__} in {method}: {error}") from error
+            raise BenchError(f"The reader {self.name} raised {located(error)}") from error
         is_matrix = isinstance(found, torch.Tensor) and found.dim() == 2 and len(found) == rows
         if not is_matrix or (method != "encode" and found.shape[1] != self.subject.width) or not found.isfinite().all():
             raise BenchError(f"`{method}` of the reader {self.name} should return a finite tensor of {rows} rows.")

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from pydantic import ValidationError
 
-from workspacebench.errors import BenchError, explain, unknown
+from workspacebench.errors import BenchError, explain, located, unknown
 from workspacebench.readers import plugins
 from workspacebench.readers.protocol import Reader
 
@@ -91,7 +91,7 @@ def open_reader(name: str, subject: "Subject", options: Mapping[str, Any]) -> tu
     except ValidationError as error:
         raise BenchError(f"Bad option of the reader {name}: {explain(error)}.") from error
     except Exception as error:
-        raise BenchError(f"The reader {name} cannot be built: {type(error).__name__}: {error}") from error
+        raise BenchError(f"The reader {name} cannot be built: {located(error)}") from error
     if not callable(getattr(reader, "read", None)) or not getattr(reader, "layers", None):
         raise BenchError(
             f"The reader {name} should be a function of (vectors, layers), or a class that is built from the subject "

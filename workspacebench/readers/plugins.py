@@ -6,12 +6,14 @@ import sys
 from collections.abc import Callable, Sequence
 from functools import cache, partial
 from importlib.metadata import EntryPoint, entry_points
+from modulefinder import ModuleFinder
 from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from workspacebench.errors import BenchError, unknown
+from workspacebench.errors import BenchError, located, unknown
 from workspacebench.readouts import Readout
+from workspacebench.seeding import digest
 from workspacebench.storage import file_hash
 
 if TYPE_CHECKING:
@@ -40,7 +42,7 @@ def load(name: str) -> tuple[Callable[..., Any], str]:
         raise BenchError(f"Name the function or class in the file: reader={name}@NAME.")
     if not (path := Path(file).expanduser().resolve()).is_file():
         raise BenchError(f"The reader's file {path} does not exist.")
-    version = file_hash(path)
+    version = digest([file_hash(each) for each in _guarded(name, partial(_own_files, path))])
     module = _guarded(name, partial(_import, path, version))
     defined = [key for key, value in vars(module).items() if getattr(value, "__module__", None) == module.__name__]
     if not callable(found := getattr(module, attribute, None)):
@@ -64,8 +66,17 @@ class FunctionReader:
         return self._function(vectors, layers)
 
 
+def _own_files(path: Path) -> list[Path]:
+    """The file, and those beside it that it imports."""
+    finder = ModuleFinder([str(path.parent)], excludes=["workspacebench"])
+    finder.run_script(str(path))
+    return sorted({Path(file) for each in finder.modules.values() if (file := vars(each)["__file__"])})
+
+
 @cache
 def _import(path: Path, version: str) -> ModuleType:
+    # Last, so that a file there never hides an installed package.
+    sys.path += [] if str(path.parent) in sys.path else [str(path.parent)]
     spec = importlib.util.spec_from_file_location(f"workspacebench_reader_{version[:12]}", path)
     assert spec is not None
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
@@ -78,4 +89,4 @@ def _guarded(name: str, load: Callable[[], Any]) -> Any:
     try:
         return load()
     except Exception as error:
-        raise BenchError(f"The reader {name} cannot be imported: {type(error).__name__}: {error}") from error
+        raise BenchError(f"The reader {name} cannot be imported: {located(error)}") from error

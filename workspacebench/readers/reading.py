@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import torch
 from pydantic import TypeAdapter
 
-from workspacebench.errors import BenchError
+from workspacebench.errors import BenchError, located
 from workspacebench.readers.catalog import READERS, open_reader
 from workspacebench.readers.verbalizer import Verbalizer
 from workspacebench.readers.vocabulary_lens import VocabularyLens
@@ -114,7 +114,7 @@ class ReadJob:
         except Exception as error:
             if isinstance(error, BenchError) or (isinstance(error, RuntimeError) and is_out_of_memory(error)):
                 raise
-            raise BenchError(f"The reader {self.name} raised {type(error).__name__}: {error}") from error
+            raise BenchError(f"The reader {self.name} raised {located(error)}") from error
         if len(readouts) != len(layers):
             raise BenchError(f"The reader {self.name} returned {len(readouts)} readouts for {len(layers)} vectors.")
         if strangers := [type(each).__name__ for each in readouts if not isinstance(each, Readout)]:

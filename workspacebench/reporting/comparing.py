@@ -85,7 +85,7 @@ def compare(scorings: Sequence[Scoring], readers: tuple[str, str], notes: list[s
         measured = {(pair.place, name): pair for pair in alike if pair.is_measured}
         pairs |= measured
         if (first or second) and not measured:
-            cause = "they share no decided item" if alike else "only one of them ran it"
+            cause = "they share no decided item" if alike else "only one of them has a current score"
             if first and second and not alike:
                 cause = f"its runs differ in their {' and '.join(first[-1].differences(second[-1]))}"
             obstacles.append(f"{name} is not in the comparison: {cause}.")

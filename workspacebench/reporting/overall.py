@@ -8,6 +8,7 @@ from workspacebench.reporting.resampling import Term, resampled_mean
 from workspacebench.reporting.rows import Row, Scoring
 from workspacebench.reporting.statistics import Estimate
 from workspacebench.scorers.metrics import Interval, null_observations, score_observations
+from workspacebench.seeding import digest
 from workspacebench.tasks.families import FAMILIES
 
 
@@ -63,14 +64,22 @@ def overall_scores(scorings: Sequence[Scoring], notes: list[str]) -> Iterator[Ov
 
 def with_current_lenses(scorings: Sequence[Scoring], notes: list[str]) -> list[Scoring]:
     """Without families that a reader has not read again since its checkpoint changed."""
-    latest = {(each.row.reader, each.row.subject): each.run.reader_identity for each in scorings}
+
+    def lens(scoring: Scoring) -> tuple[str, ...]:
+        """A reader and its shuffled control share one."""
+        return scoring.run.subject, scoring.run.reader, digest(scoring.run.reader_options)
+
+    latest = {lens(each): each.run.reader_identity for each in scorings}
     kept = []
     for each in scorings:
         # Each family has a readouts file of its own.
-        if each.run.reader == "file" or each.run.reader_identity == latest[each.row.reader, each.row.subject]:
+        if each.run.reader == "file" or each.run.reader_identity == latest[lens(each)]:
             kept.append(each)
         else:
-            notes.append(f"{each.row.reader} has changed since it read {each.row.family}, so no mean uses that score.")
+            notes.append(
+                f"{each.row.reader} on {each.row.family} is out of date: the reader has changed since. "
+                "No mean or comparison uses it until it is run again."
+            )
     return kept
 
 
@@ -95,7 +104,7 @@ def _panel(family: str, scorings: Sequence[Scoring], readers: set[str], notes: l
 
 def _obstacle(scorings: Sequence[Scoring], readers: set[str]) -> str:
     if absent := sorted(readers - {each.row.reader for each in scorings}):
-        return f"there is no score of {', '.join(absent)}"
+        return f"there is no current score of {', '.join(absent)}"
     deciding = [each for each in scorings if each.row.reader in readers]
     found = dict.fromkeys(name for each in deciding for name in each.differences(deciding[0]))
     return f"its runs differ in their {' and '.join(found or ['items'])}"

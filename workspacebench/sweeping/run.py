@@ -72,7 +72,11 @@ def run_sweep(sweep: Sweep, log_dir: Path, caps: Caps, console: Console) -> None
         if meter.spent.calls:
             console.print(f"Spent in {log_dir}: {describe(meter.spent)}.")
     if problems:
-        raise BenchError("\n".join(["The sweep is not complete. The same command does what is left.", *problems]))
+        raise BenchError(
+            "\n".join(
+                ["The sweep is not complete. Once this is mended, the same command does what is left:", *problems]
+            )
+        )
 
 
 def describe(spent: Spending) -> str:
@@ -87,7 +91,7 @@ def _take_turn(
 ) -> list[EvalLog]:
     label, done = turn.entrant.lens.run_label, 0
     columns = (*Progress.get_default_columns(), MofNCompleteColumn(), TextColumn("{task.fields[spent]}"))
-    console.print(f"{label}: {turn.items:,} items of {len(turn.runs)} families.")
+    console.print(f"Reading with {label}. Families: {len(turn.runs)}. Items: {turn.items:,}.")
     with Progress(*columns, console=console, transient=True) as progress, redirect_stdout(io.StringIO()):
         bar = progress.add_task(label, total=turn.items, spent="")
 

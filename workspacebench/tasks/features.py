@@ -98,6 +98,8 @@ def measure(work: Callable[[], Measurement]) -> Solver:
 @metric(scores="unreduced")
 def feature_figures() -> Metric:
     def compute(scores: list[SampleScore]) -> Value:
+        if not scores:
+            return {"passes": float("nan")}
         found = Measurement.model_validate(scores[0].score.metadata)
         (name, headline), *others = found.figures.items()
         low, high = headline.ci or (None, None)

@@ -7,6 +7,7 @@ from typing import Any
 
 from dotenv import find_dotenv, load_dotenv
 from inspect_ai.model import GenerateConfig, Model, get_model, model_roles
+from rich.text import Text
 
 from workspacebench.errors import BenchError, unknown
 from workspacebench.scorers.judging.judge import Judge
@@ -29,7 +30,7 @@ def role_model(role: str, default: str) -> Model:
         return get_model(role=role, default=default, config=BOUNDS)
     except Exception as error:
         key = _KEYS[default.partition("/")[0]]
-        cause = f"{key} is not set" if not os.environ.get(key) else f"it cannot be set up ({error})"
+        cause = f"{key} is not set" if not os.environ.get(key) else f"it cannot be set up ({_plain(error)})"
         raise BenchError(
             f"This family needs the model {default}, and {cause}. Set the key; or choose any Inspect model, a local "
             "server included, with --model-role grader=PROVIDER/MODEL; or, for families that pick options or list "
@@ -59,7 +60,13 @@ def _given_model(role: str, value: Any) -> Model:
         model_args = settings.pop("model_args", {})
         return get_model(str(name), config=BOUNDS.merge(GenerateConfig(**settings)), **model_args)
     except Exception as error:
-        raise BenchError(f"Cannot set up {name} as the {role}: {getattr(error, 'message', error)}") from error
+        raise BenchError(f"Cannot set up {name} as the {role}: {_plain(error)}") from error
+
+
+def _plain(error: Exception) -> str:
+    """Inspect marks up the messages that it means for users."""
+    message = getattr(error, "message", None)
+    return " ".join((str(error) if message is None else Text.from_markup(str(message)).plain).split())
 
 
 class Panel:
