@@ -84,7 +84,8 @@ def _generate_batch(subject: Subject, batch: Sequence[GenerationRequest]) -> lis
     def step(ids: torch.Tensor, mask: torch.Tensor, cache: Any) -> tuple[torch.Tensor, Any]:
         positions = (mask.cumsum(dim=1) - 1).clamp(min=0)[:, -ids.shape[1] :]
         inputs = {"input_ids": ids, "attention_mask": mask, "position_ids": positions, cache_name: cache}
-        output = model(**inputs, use_cache=True, logits_to_keep=1)
+        with model.get_output_embeddings().register_forward_pre_hook(_packed):
+            output = model(**inputs, use_cache=True, logits_to_keep=1)
         return output.logits[:, -1], output[cache_name]
 
     prompts = [request.ids for request in batch]
@@ -117,6 +118,11 @@ def _generate_batch(subject: Subject, batch: Sequence[GenerationRequest]) -> lis
             cache.reorder_cache(torch.tensor(parents, device=device))
         mask = torch.nn.functional.pad(mask[parents], (0, 1), value=1)
         logits, cache = step(torch.tensor([[token_id] for _, token_id in branches], device=device), mask, cache)
+
+
+def _packed(head: torch.nn.Module, arguments: tuple[torch.Tensor]) -> torch.Tensor:
+    """The last positions come as a strided slice, for which torch would go through the whole head once for each row."""
+    return arguments[0].clone(memory_format=torch.contiguous_format)
 
 
 def _distinguished(request: GenerationRequest, row: int) -> list[int]:
