@@ -104,3 +104,19 @@ import inspect_ai, anyio.streams.file  # which nnsight would have broken
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+
+
+def test_a_program_that_ends_in_the_middle_of_a_batch_exits_cleanly():
+    script = """
+import threading, torch
+from workspacebench.subject.worker import worker
+began = threading.Event()
+def endless(requests, layer=torch.nn.Linear(500, 500)):
+    while True:
+        layer(torch.ones(500, 500))
+        began.set()
+worker().submit(endless, 0)
+began.wait()
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=120)
+    assert (done.returncode, done.stderr) == (0, "")

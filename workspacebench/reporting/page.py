@@ -13,7 +13,7 @@ from workspacebench.markup import visible
 from workspacebench.reporting.features import feature_tables
 from workspacebench.reporting.html import write_html
 from workspacebench.reporting.plain import number, span
-from workspacebench.reporting.plots import SHADES, STYLE, Plot, Plotter
+from workspacebench.reporting.plots import SHADES, STYLE, Plot, Plotter, family_title
 from workspacebench.reporting.report import Report
 from workspacebench.reporting.rows import Row
 from workspacebench.reporting.tables import tables_of
@@ -34,7 +34,7 @@ def write_page(report: Report, path: Path) -> list[Path]:
         with matplotlib.rc_context(STYLE):  # type: ignore[arg-type]
             plots = {plot.name: _saved(plot, folder / f"{prefix}{plot.name}") for plot in plotter.plots()}
         grid = {
-            family: [_cell(plotter.row(family, reader), index_of) for reader in plotter.readers]
+            family_title(family): [_cell(plotter.row(family, reader), index_of) for reader in plotter.readers]
             for family in plotter.families
         }
         scores, *others = tables_of(report, subject, bank)

@@ -13,6 +13,7 @@ from matplotlib.ticker import MaxNLocator
 from workspacebench.reporting.overall import Overall
 from workspacebench.reporting.rows import Row
 from workspacebench.scorers.metrics import Interval
+from workspacebench.tasks.families import FAMILIES
 
 STYLE = {
     "font.size": 9,
@@ -44,6 +45,10 @@ class _Point(NamedTuple):
     y: float
     x_ci: Interval | None
     y_ci: Interval | None
+
+
+def family_title(name: str) -> str:
+    return f"{name} (lower is better)" if FAMILIES[name].lower_is_better else name
 
 
 class Plotter:
@@ -122,7 +127,7 @@ class Plotter:
             text = "–" if np.isnan(score) else f"{score:.2f}"
             axes.text(x, y, text, ha="center", va="center", color="white" if score > 0.55 else "black")
         axes.set_xticks(range(len(self.readers)), self.readers, rotation=35, ha="right")
-        axes.set_yticks(range(len(self.families)), self.families)
+        axes.set_yticks(range(len(self.families)), list(map(family_title, self.families)))
         axes.tick_params(length=0)
         axes.spines[:].set_visible(False)
         return figure

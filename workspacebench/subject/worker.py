@@ -1,5 +1,6 @@
 """The one thread that touches model weights. It batches whatever concurrent callers have asked for."""
 
+import atexit
 import queue
 import threading
 import time
@@ -8,6 +9,8 @@ from concurrent.futures import Future
 from functools import cache
 from typing import Any, NamedTuple, TypeVar
 
+import torch
+
 Request = TypeVar("Request")
 Reply = TypeVar("Reply")
 Job = Callable[[Sequence[Request]], Iterable[tuple[Sequence[Request], Sequence[Reply]]]]
@@ -15,6 +18,7 @@ Job = Callable[[Sequence[Request]], Iterable[tuple[Sequence[Request], Sequence[R
 
 _QUIET_SECONDS = 0.05
 _LONGEST_WAIT_SECONDS = 2.0
+_WIND_DOWN_SECONDS = 30
 
 
 class _Order(NamedTuple):
@@ -28,7 +32,9 @@ class Worker:
 
     def __init__(self) -> None:
         self._orders: queue.SimpleQueue[_Order] = queue.SimpleQueue()
+        self._busy = threading.Lock()
         threading.Thread(target=self._serve, name="workspacebench-worker", daemon=True).start()
+        atexit.register(self._wind_down)
 
     def submit(self, job: Job[Request, Reply], request: Request) -> Future[Reply]:
         """Requests for the same `job` run together. They must hash by identity."""
@@ -39,7 +45,17 @@ class Worker:
     def _serve(self) -> None:
         while True:
             for job, futures in self._collect().items():
-                _run(job, futures)
+                with self._busy:
+                    _run(job, futures)
+
+    def _wind_down(self) -> None:
+        """After Ctrl-C a batch may still be running, and Python aborts if it exits while a thread is inside torch."""
+
+        def refuse(*_: object) -> None:
+            raise RuntimeError("The program is ending.")
+
+        torch.nn.modules.module.register_module_forward_pre_hook(refuse)
+        self._busy.acquire(timeout=_WIND_DOWN_SECONDS)
 
     def _collect(self) -> dict[Job[Any, Any], dict[Any, Future[Any]]]:
         order = self._orders.get()
