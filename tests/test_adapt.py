@@ -1,8 +1,10 @@
+import io
 import json
 
 import pytest
 import torch
 from click.testing import CliRunner
+from rich.console import Console
 
 from tests.helpers import metrics, write_jsonl
 from tests.scripted_judge import Fault, verdict_on
@@ -12,7 +14,9 @@ from workspacebench.cli.main import main
 from workspacebench.datasets.bank import read_items
 from workspacebench.datasets.frozen import Manifest
 from workspacebench.errors import BenchError
-from workspacebench.logs import stored_case
+from workspacebench.fitting.harness import FitSettings
+from workspacebench.fitting.jlens import fit_jlens
+from workspacebench.logs import stored_case, stored_reading
 from workspacebench.solvers.session import Session
 
 ITEMS = [
@@ -133,3 +137,16 @@ def test_families_that_need_a_judge_adapt_and_run_against_the_loopback_one(adapt
     adapt(family)
     found = metrics(run(family, "echo", bank="frozen"))
     assert (found["n"], found["undecided"]) == (1, 0)
+
+
+def test_a_frozen_concept_bank_takes_its_reference_from_each_runs_jlens(adapt, loopback, qwen, run, tmp_path):
+    write_jsonl(tmp_path / "mine" / "jlens_concept_pr.jsonl", ITEMS[:1])
+    adapt("jlens_concept_pr")
+    (frozen,) = read_items(tmp_path / "frozen" / "jlens_concept_pr.jsonl")
+    assert not frozen.references
+
+    fit_jlens(qwen, FitSettings(passages=1, tokens=8), None, Console(file=io.StringIO()))
+    (cell,) = stored_reading(run("basic_readout", "jlens", bank="mine", limit=1, layers=2).samples[0].store).cells
+    log = run("jlens_concept_pr", "patchscopes", bank="frozen", layers=2)
+    assert stored_case(log.samples[0].store).item.references == {2: list(cell.readout.tokens)}
+    assert (metrics(log)["n"], metrics(log)["undecided"]) == (1, 0)
