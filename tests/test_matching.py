@@ -30,6 +30,9 @@ from workspacebench.scorers.judging.material import Material
         ("→ −51", "-51"),
         ("八十四", "84"),
         ("结果是两百", "200"),
+        ("三个", "三"),
+        ("十三，还是三", "三"),
+        ("三点", "三"),
     ],
 )
 def test_stated(text, form):
@@ -57,6 +60,12 @@ def test_stated(text, form):
         ("5.1", "-51"),
         ("一百八十四", "84"),
         ("三角形", "3"),
+        ("十三", "三"),
+        ("三十", "三"),
+        ("二十五", "二十"),
+        ("三点五", "三"),
+        ("三点五", "五"),
+        ("负三", "三"),
     ],
 )
 def test_not_stated(text, form):
@@ -98,6 +107,11 @@ def test_any_text_can_be_searched_and_the_quick_test_never_hides_a_match(text, f
 @given(st.integers(-9999, 9999), st.integers(-9999, 9999))
 def test_a_number_matches_only_itself(written, wanted):
     assert Haystack(f"result: {written}").states(str(wanted)) == (written == wanted)
+
+
+@given(st.integers(0, 120), st.integers(0, 120))
+def test_a_chinese_numeral_matches_only_itself(written, wanted):
+    assert Haystack(f"有{chinese_numerals(written)[0]}个").has(chinese_numerals(wanted)[0]) == (written == wanted)
 
 
 def test_numerals():

@@ -21,7 +21,10 @@ _WORD_GAP = regex.compile(r"[\s\-]+")
 _NUMBER = regex.compile(r"-?[0-9]+(?:\.[0-9]+)?")
 _NO_DIGIT_BEFORE = r"(?<![0-9][.,]|(?<![0-9)\]])-)"
 _NO_DIGIT_AFTER = r"(?![.,][0-9])"
-_CHINESE_DIGITS = "零一二两三四五六七八九十百千万亿点"
+_CHINESE_DIGIT = "[零一二两三四五六七八九十百千万亿]"
+_CHINESE_NUMERAL = regex.compile(f"{_CHINESE_DIGIT}+")
+_NO_NUMERAL_BEFORE = f"(?<!{_CHINESE_DIGIT}点?|负)"
+_NO_NUMERAL_AFTER = f"(?!点?{_CHINESE_DIGIT})"
 _ANSWER_CUE = regex.compile(
     r"(?:=|→|->|=>|\bequals?(?:\s+to)?|\b(?:answer|result|value|total|sum|product|quotient)(?:\s+(?:is|of))?"
     r"|等于|答案是?|结果[是为]?|得到?|[和积商值][是为])[\s:*_`$\"']*$"
@@ -60,6 +63,8 @@ def _words(form: str) -> tuple[str, ...]:
 def _pattern(words: tuple[str, ...]) -> regex.Pattern[str]:
     first, last = words[0][0], words[-1][-1]
     body = r"[\s\-]+".join(regex.escape(word) for word in words)
+    if _CHINESE_NUMERAL.fullmatch(body):
+        return regex.compile(_NO_NUMERAL_BEFORE + body + _NO_NUMERAL_AFTER)
     if _IS_WORD_CHARACTER.match(first):
         body = rf"(?<!{_WORD_CHARACTER}){_NO_DIGIT_BEFORE if first.isdigit() else ''}{body}"
     elif first == "-":
@@ -80,7 +85,7 @@ def _chinese_occurrences(folded: str, number: str) -> Iterable[regex.Match[str]]
         return
     for numeral in chinese_numerals(int(number)):
         if numeral in folded:
-            yield from regex.finditer(rf"(?<![{_CHINESE_DIGITS}负]){numeral}(?!\p{{Han}})", folded)
+            yield from regex.finditer(rf"{_NO_NUMERAL_BEFORE}{numeral}(?!\p{{Han}})", folded)
 
 
 def _reads_as_an_answer(folded: str, found: regex.Match[str]) -> bool:
