@@ -132,9 +132,9 @@ class Memo:
             with self._lock:
                 yield
         except (sqlite3.Error, OSError) as error:
+            hint = " WORKSPACEBENCH_CACHE moves the whole cache." if self._path.is_relative_to(cache_folder()) else ""
             raise BenchError(
-                f"Cannot use {self._path}: {error}. Make room on its disk, or move the file away if it is damaged."
-                + " WORKSPACEBENCH_CACHE moves the whole cache." * self._path.is_relative_to(cache_folder())
+                f"Cannot use {self._path}: {error}. Make room on its disk, or move a damaged file away.{hint}"
             ) from error
 
 

@@ -112,21 +112,27 @@ def _messages(fields: dict[str, Any]) -> Iterator[Message]:
             str(fields.get("tool_call_id") or ""),
             fields.get("name") or fields.get("function") or "",
         )
-    found = [own]
+    found: list[Message] = []
     for part in _parts(fields.get("content") or fields.get("parts") or fields.get("refusal")):
         is_result = part["type"] in _RESULTS or part["type"].endswith("_tool_result")
         if not is_result:
-            _absorb(found[-1], part)
+            _absorb(own, part)
         # A server's tool answers within the reply that called it, and Inspect keeps that answer in the call's part.
         if is_result or (part["type"] in _CALLS and "result" in part):
-            found += [_result(part), Message.model_validate({"role": role})]
-    own = found[-1]
+            found += [own, _result(part)] if _has_content(own) else [_result(part)]
+            own = Message.model_validate({"role": role})
     own.calls += map(_call, [*(fields.get("tool_calls") or ()), *filter(None, [fields.get("function_call")])])
     if isinstance(error := fields.get("error"), dict):
         own.text += as_text(error.get("message", ""))
+    if not found or _has_content(own):
+        found.append(own)
     if role != "assistant" and any(each.calls for each in found):
         raise ValueError(f"a {role} message holds a tool call")
-    yield from (it for index, it in enumerate(found) if len(found) == 1 or index % 2 or it.written.strip() or it.plan)
+    yield from found
+
+
+def _has_content(message: Message) -> bool:
+    return bool(message.written.strip() or message.plan)
 
 
 def _parts(content: Any) -> Iterator[dict[str, Any]]:

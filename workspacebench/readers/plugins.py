@@ -75,8 +75,9 @@ def _own_files(path: Path) -> list[Path]:
 
 @cache
 def _import(path: Path, version: str) -> ModuleType:
-    # Last, so that a file there never hides an installed package.
-    sys.path += [] if str(path.parent) in sys.path else [str(path.parent)]
+    if str(path.parent) not in sys.path:
+        # Last, so that a file there never hides an installed package.
+        sys.path.append(str(path.parent))
     spec = importlib.util.spec_from_file_location(f"workspacebench_reader_{version[:12]}", path)
     assert spec is not None
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
