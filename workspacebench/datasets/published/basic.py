@@ -6,6 +6,8 @@ from workspacebench.sites import SCORED
 
 _RULES = {"final_prompt_token": "last_token", "last_word_token": "last_word", "line_one_newline": "last_newline"}
 _ROLES = {"readout": "concept", "bridge1": "bridge", "bridge_native": "bridge"}
+# The authors start the reply with this and read at its colon, where the next token is a whole word with its space.
+_ANSWER_STEM = "My one-word answer is:"
 
 
 def _prompt_and_site(record: Fields) -> Fields:
@@ -34,7 +36,7 @@ def single_token(record: Fields, source: Source) -> Fields:
 def basic_readout(record: Fields, source: Source) -> Fields:
     fields = single_token(record, source)
     if fields["kind"] == "implicit":
-        return fields | {"kind": FAVOURITE, "answer": []}
+        return fields | {"kind": FAVOURITE, "prefill": _ANSWER_STEM, "answer": []}
     return fields | {"answer": list(dict.fromkeys(fields["answer"] + fields["targets"]))}
 
 
