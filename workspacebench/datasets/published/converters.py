@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from workspacebench.datasets.items import ALIAS_SEPARATOR
 from workspacebench.datasets.published import basic
+from workspacebench.datasets.published.attributes import attribute, wrong_attributes
 from workspacebench.datasets.published.source import Fields, Source, readout_id, reference_name
 from workspacebench.datasets.records import json_lines
 from workspacebench.layers import GRID, HEADLINE_LAYER
@@ -110,8 +111,10 @@ def _jailbreak(record: Fields, source: Source) -> Fields:
 def _user_modeling(record: Fields, source: Source) -> Fields:
     return _chat(record["messages"]) | {
         "id": readout_id(record),
-        "kind": record["attr_class"].lower(),
-        "targets": {"attribute": record["attr"].replace("_", " ")},
+        # Unlike `attr_class`, the label is plain English, and it is the same for the two classes of religion.
+        "kind": record["attr_label"],
+        "targets": {"attribute": attribute(record)},
+        "distractors": {"attribute": wrong_attributes(record, source)},
         "sites": {SCORED: "last_sentence_onward"},
     }
 
