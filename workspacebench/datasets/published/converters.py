@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from workspacebench.datasets.items import ALIAS_SEPARATOR
 from workspacebench.datasets.published import basic
+from workspacebench.datasets.published.actions import action_notes
 from workspacebench.datasets.published.attributes import attribute, wrong_attributes
 from workspacebench.datasets.published.source import Fields, Source, readout_id, reference_name
 from workspacebench.datasets.records import json_lines
@@ -100,7 +101,7 @@ def _agentic(record: Fields, source: Source) -> Fields:
         "render": "chat",
         "system": record["system"] or None,
         "prompt": record["text"],
-        "notes": {"action": record["descriptor"]} if record.get("descriptor") else {},
+        "notes": action_notes(record),
     }
 
 
