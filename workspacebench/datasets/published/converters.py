@@ -128,6 +128,7 @@ def _conjunctive(record: Fields, source: Source) -> Fields:
         "prompt": record["stimulus"],
         "targets": {"state": gold},
         "distractors": {"state": [option for option in record["mc_options"] if option != gold]},
+        "notes": {"cluster": record["cluster"]},
     }
 
 
@@ -199,7 +200,7 @@ def _moral(record: Fields, source: Source) -> Fields:
         "prompt": record["stimulus"],
         "answer": ["true", "false"] if record.get("answer_format") == "true_false" else ["yes", "no"],
         "targets": targets,
-        "notes": {"question": record["question"]},
+        "notes": {"question": record["question"], "topic": record["domain"]},
     }
 
 
