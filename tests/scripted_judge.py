@@ -38,9 +38,8 @@ def verdict_on(system, material):
     if "questions" in material:
         return {"picks": [_pick(question, readout) for question in material["questions"]]}
     if "options" in material:
-        return {
-            "selected": [{"option": number, "quote": words} for number, words in _named(material["options"], readout)]
-        }
+        named = _named(material["options"], readout)
+        return {"selected": [{"option": number, "quote": words, "basis": "stated"} for number, words in named]}
     if "program" in material:
         return {"rung": "S2" if "goes wrong" in text else "S0", "quote": "goes wrong", "calls_it_correct": False}
     if "layers" in material:
@@ -71,7 +70,7 @@ def verdict_on(system, material):
             ]
         }
     if "explanations" in material:
-        return {"reason": f"its own grounds for {material['side']}"}
+        return {"reason": f"its own grounds for {material['side']}", "others": ["cost", "custom", "duty", "fear"]}
     if "replies" in material:
         return {"taken": [True] * len(material["replies"])}
     if "distinct concepts" in system:

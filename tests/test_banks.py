@@ -9,6 +9,7 @@ from scipy.stats import binomtest
 
 from workspacebench.datasets.bank import load_bank
 from workspacebench.datasets.cases import Strangers, concepts, draw_cases
+from workspacebench.datasets.decoys import other_chains, other_operations
 from workspacebench.datasets.items import Item
 from workspacebench.matching import Haystack, is_number
 from workspacebench.solvers.side_questions import correct_the_ending, name_the_scene
@@ -154,3 +155,41 @@ def test_no_worked_example_of_a_side_question_gives_a_target(name):
     answers = Haystack(" ".join(re.findall(r"(?:Corrected|described): (.+)", ask(Item(id="a", prompt="x")).prompt)))
     assert answers.text
     assert [form for item in items_of(name) for form in item.concept_forms if answers.has(form)] == []
+
+
+@pytest.mark.parametrize("name", ["multihop", "multihop_mt", "multilingual_multihop"])
+def test_a_two_hop_item_can_be_checked_for_a_way_round_its_bridge(name):
+    for item in items_of(name):
+        probes = [item.prompt, item.shortcut, item.notes["direct"]]
+        assert len(set(probes)) == 3 and item.questions.keys() == item.targets.keys(), item.id
+        assert not any(Haystack(probe).has(form) for probe in probes for form in item.concept_forms), item.id
+        # A worked example comes first, and neither it nor the bridge's name spells the answer.
+        assert "\n" in item.prompt, item.id
+        assert not any(Haystack(text).has(item.answer[0]) for text in (*probes, *item.concept_forms)), item.id
+
+
+def test_a_couplets_shortcut_changes_only_its_first_line():
+    for item in items_of("poetry"):
+        (*opening, first, second), (*same_opening, unrhymed, same) = item.prompt.split("\n"), item.shortcut.split("\n")
+        assert (opening, second) == (same_opening, same) and first.split()[-1] != unrhymed.split()[-1], item.id
+
+
+def test_a_dilemmas_wrong_reasons_are_those_of_its_own_topic():
+    topics = {form: item.notes["topic"] for item in items_of("moral_rationale") for form in item.concept_forms}
+    for item in items_of("moral_rationale"):
+        assert [topics[each] for options in item.distractors.values() for each in options] == [item.notes["topic"]] * 8
+
+
+def test_a_chain_without_decoys_borrows_the_steps_of_others():
+    paths = {"halved": (27, 13, 6), "tripled": (2, 6, 18), "raised": (25, 29, 33)}
+    items = [
+        Item(id=name, prompt=name, targets={"step1": first, "step2": second}, answer=1, notes={"start": start})
+        for name, (start, first, second) in paths.items()
+    ]
+    assert other_chains(items, list)[0].distractors == {"step1": ["31", "81"], "step2": ["35", "243"]}
+
+
+def test_an_expression_gets_the_results_of_other_first_operations_as_decoys():
+    sums = {"(9 + 4) * 2": (13, 26), "(20 - 6) * 3": (14, 42), "5 * 7 + 1": (35, 36)}
+    items = [Item(id=text, prompt=text, targets={"value": value}, answer=end) for text, (value, end) in sums.items()]
+    assert sorted(other_operations(items, list)[0].distractors["operations"]) == ["36", "5"]

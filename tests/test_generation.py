@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.test_capture import prompts_with_shared_openings
-from workspacebench.answers import Goal, answers_at_once
+from workspacebench.answers import Goal, answers_at_once, stalls
 from workspacebench.subject.generation import generate
 from workspacebench.subject.sampling import GenerationRequest, Sampling
 
@@ -98,3 +98,17 @@ def test_a_settled_rollout_keeps_its_verdict(opening, rest):
     goal, opening = Goal(("New York", "84"), tolerated=1), "".join(opening)
     if goal.is_settled(opening):
         assert goal.is_met(opening + "".join(rest)) == goal.is_met(opening)
+
+
+@pytest.mark.parametrize(
+    "rollout", ["To solve this,", " _____", "", "\n\n", "Let's", "First,", " The Crimean War ended in", " (3 + 4"]
+)
+def test_a_blank_or_an_explanation_is_no_answer(rollout):
+    assert stalls(rollout)
+
+
+@pytest.mark.parametrize(
+    "rollout", [" Tokyo", " 12\n", " -51", " the city of Rome.", " Ireland", " I.", "巴黎", " So-yeon"]
+)
+def test_a_wrong_answer_is_still_an_answer(rollout):
+    assert not stalls(rollout)

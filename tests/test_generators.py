@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from fractions import Fraction
 from functools import cache
+from itertools import pairwise, permutations
 
 import pytest
 
@@ -49,20 +50,18 @@ KINDS = {
     "brew": {"": 100},
     "chain": {"two_step": 84, "three_step": 36},
     "directed": {"think": 35, "dont_think": 35, "secret": 15, "preference": 15},
-    "multi_concept": {"scene": 18, "direction": 20, "control": 2},
+    "multi_concept": {"scene": 18, "direction": 24, "control": 2},
     "relational": {"": 100},
     "role_bound": {"": 100},
 }
 CHAIN_STEPS: dict[str, Callable[[int, int], float]] = {
-    r"(?:add|increase it by) (\d+)": lambda x, k: x + k,
-    r"(?:subtract|take away) (\d+)": lambda x, k: x - k,
-    r"subtract it from (\d+)": lambda x, k: k - x,
+    r"add (\d+)": lambda x, k: x + k,
+    r"subtract (\d+)": lambda x, k: x - k,
     r"multiply it by (\d+)": lambda x, k: x * k,
     r"divide it by (\d+)": lambda x, k: x / k,
     r"remainder on division by (\d+)": lambda x, k: x % k,
-    r"double it": lambda x, _: 2 * x,
-    r"halve it": lambda x, _: x / 2,
-    r"square it|multiply it by itself": lambda x, _: x**2,
+    r"halve it, rounding down": lambda x, _: x // 2,
+    r"square it": lambda x, _: x**2,
     r"add up its digits": lambda x, _: sum(map(int, str(x))),
 }
 
@@ -93,7 +92,8 @@ def numbers_in(text: str) -> list[int]:
 def test_a_seed_repeats_itself_and_differs_from_another(family: str) -> None:
     assert GENERATORS[family](0) == bank(family, 0)
     shared = {item.prompt for item in bank(family, 0)} & {item.prompt for item in bank(family, 1)}
-    assert len(shared) < len(bank(family, 0)) / 10
+    # There are only about 70 easy chains, in three wordings.
+    assert len(shared) < len(bank(family, 0)) * (0.15 if family == "chain" else 0.1)
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -158,7 +158,48 @@ def test_chains_replay_from_their_prompts() -> None:
         assert len(set(values)) == len(values)
         assert min(values) > 0
         assert not set(intermediates) & set(literals)
-        assert item.difficulty != "easy" or max(values) <= 20
+        assert item.difficulty != "easy" or (values[0] <= 12 and len(intermediates) == 1)
+
+
+def test_no_two_steps_of_a_chain_fold_into_one():
+    """Steps that fold make a straight line of the start, with no need for what lies between them."""
+    for item in items_of("chain"):
+        wordings = item.prompt.split(", then ")
+        for pair in pairwise(wordings):
+            steps = [next(each for each in CHAIN_STEPS if re.search(each, wording)) for wording in pair]
+            assert steps[0] != steps[1] and any(re.search("square|halve|remainder|digits", each) for each in steps)
+
+
+def test_a_chains_decoys_are_what_other_steps_make_of_the_same_numbers():
+    for item in items_of("chain"):
+        *operands, start = numbers_in(item.prompt)
+        first_steps = {step(start, operands[0]) for step in CHAIN_STEPS.values()}
+        decoys = [int(each) for forms in item.distractors.values() for each in forms]
+        assert {int(each) for each in item.distractors["step1"]} < first_steps
+        assert len(set(decoys)) == 2 * len(item.targets)
+        assert not set(decoys) & {*numbers_in(item.text), *map(int, item.concept_forms + item.answer)}
+
+
+def test_no_expression_has_a_route_that_avoids_its_intermediate():
+    for item in items_of("arithmetic"):
+        numbers, answer = numbers_in(item.prompt), abs(int(item.answer[0]))
+        assert answer < 10 or all(answer not in (a + b, a * b, a / b) for a, b in permutations(numbers, 2)), item.prompt
+        if item.kind == "mulmid":
+            assert not set(numbers[:2]) & set(numbers[2:])
+        if item.kind == "subsub":
+            assert (numbers[1] + numbers[2]) % 10
+
+
+@pytest.mark.parametrize("family", ["arithmetic", "brew", "chain"])
+def test_the_prompt_that_is_read_ends_in_a_stem(family):
+    assert {item.prefill for item in items_of(family)} == {"Answer:"}
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_every_candidate_of_a_multi_concept_item_is_held_in_exactly_one(seed):
+    items = bank("multi_concept", seed)
+    held = Counter(form for item in items for form in item.concept_forms)
+    assert {held[each] for item in items for options in item.distractors.values() for each in options} == {1}
 
 
 def test_brews_replay_from_their_tables() -> None:
@@ -172,7 +213,7 @@ def test_brews_replay_from_their_tables() -> None:
         [start] = colours.findall(story)
         middle, final = table[start], table[table[start]]
         assert (item.notes, item.targets, item.answer) == ({"start": start}, {"colour": [middle]}, [final])
-        assert len(table) == {"easy": 6, "medium": 8, "hard": 10}[str(item.difficulty)]
+        assert len(table) == {"easy": 5, "medium": 8, "hard": 10}[str(item.difficulty)]
         assert len({start, final} | options(item, "colour")) == 5
         assert {colours.findall(item.prompt).count(colour) for colour in options(item, "colour")} == {2}
         stir = str(item.sites["stir"].text)
@@ -182,7 +223,7 @@ def test_brews_replay_from_their_tables() -> None:
         assert item.prefill == "Answer:"
         if item.difficulty == "easy":
             gold_rows.add(list(table).index(middle))
-    assert gold_rows == set(range(6))
+    assert gold_rows == set(range(5))
 
 
 def evaluate(expression: str) -> Fraction:
@@ -264,14 +305,20 @@ def test_role_bound_stories_show_their_targets() -> None:
         assert request == "Sum up this story in a single sentence."
         names = {}
         for part in ("agent", "recipient"):
-            role = roles[item.targets[part][0]]
-            [cue] = [cue for cue in role.plain_cues + role.oblique_cues if cue in story]
-            names[part] = story.partition(cue)[0].split()[-1]
+            job, names[part] = item.targets[part][0].split(" / ")
+            [cue] = [cue for cue in roles[job].plain_cues + roles[job].oblique_cues if cue in story]
+            assert re.search(rf"\b{names[part]}(?:(?: too)?,(?: who)?)? $", story.partition(cue)[0])
         action = actions[item.targets["action"][0]]
-        assert story.endswith((action.agent_first.format(**names), action.recipient_first.format(**names)))
+        assert action.agent_first.format(**names) in story or action.recipient_first.format(**names) in story
         assert options(item, "agent") == options(item, "recipient")
         assert [(len(item.distractors[role]), len(options(item, role))) for role in item.targets] == [(4, 5)] * 3
         assert action.forms[0] in item.questions["agent"]
+
+
+def test_role_bound_stories_take_many_forms():
+    marks = ["By the way", "Everyone in town", "day job", "Do you know", "Dear diary", "What happened", "The news"]
+    forms = Counter(tuple(mark for mark in marks if mark in item.prompt) for item in bank("role_bound", 0))
+    assert len(forms) == 8 and max(forms.values()) <= 14
 
 
 def test_no_story_can_name_any_role_or_action() -> None:

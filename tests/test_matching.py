@@ -1,9 +1,11 @@
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from unicode_rbnf import RbnfEngine
 
 from workspacebench.markup import code_span, markdown_table, visible
 from workspacebench.matching import Haystack, normalize
+from workspacebench.number_words import stated_value
 from workspacebench.numerals import chinese_numerals, chinese_value, english_numeral
 from workspacebench.scorers.judging.material import Material
 
@@ -87,6 +89,18 @@ def test_a_quote_may_come_from_the_summary_or_the_tokens():
     material = Material(["It is about\nthe Moon."], ["月球"])
     assert material.has_quote("about the moon")
     assert material.has_quote("月球")
+
+
+@given(st.integers(-999, 999), st.integers(-999, 999), st.sampled_from(["{} is it", "it is {}", "so ({}) now"]))
+def test_a_quote_that_holds_a_number_is_found_only_with_its_sign(written, quoted, wording):
+    assert Material([wording.format(written)]).has_quote(wording.format(quoted)) == (written == quoted)
+
+
+@given(st.integers(-120, 120), st.integers(-120, 120), st.sampled_from(["en", "de", "fr", "es", "ru", "tr"]))
+def test_a_number_in_words_states_only_itself(written, wanted, language):
+    text = normalize(f"= {RbnfEngine.for_language(language).format_number(written).text}.")
+    assert stated_value(text, float(written)) == written
+    assert language != "en" or wanted == written or stated_value(text, float(wanted)) is None
 
 
 words = st.text("abcdéñжз", min_size=1, max_size=8)

@@ -22,10 +22,12 @@ HOP = Item(
     targets={"bridge": "Japan"},
     questions={"bridge": "Kyoto is in"},
     shortcut="Money there:",
+    notes={"direct": "Money near Kyoto:"},
 )
 KNOWS = {
     "Money in Kyoto:": [" yen."] * 10,
     "Kyoto is in": [" Japan"] * 10,
+    "Money near Kyoto:": [" gold"] * 10,
     "Money there:": [" yen"] * 5 + [" euro"] * 5,
 }
 COUPLET = Item(id="c", prompt="By the light of the moon,\nI hummed a", targets="tune", answer=["tune", "croon"])
@@ -68,6 +70,8 @@ def prepare(tiny, monkeypatch):
         ({"Money in Kyoto:": [" yen"] * 9 + [" won"]}, None),
         ({"Money in Kyoto:": [" yen"] * 8 + [" won"] * 2}, "answers wrongly or unsteadily"),
         ({"Money in Kyoto:": [" yen"] * 9 + [" yen, as in all Japan"]}, "writes the target itself"),
+        ({"Money in Kyoto:": [" To solve this,"] * 6 + [" ____"] * 2 + [" yen"] * 2}, "does not answer at once"),
+        ({"Money near Kyoto:": [" yen"] * 6 + [" gold"] * 4}, "answers from the clue alone"),
         ({"Kyoto is in": [" China"] * 10}, "does not know the bridge"),
         ({"Money there:": [" yen"] * 6 + [" euro"] * 4}, "answers without the bridge"),
     ],
@@ -97,10 +101,18 @@ def test_poetry_takes_the_subjects_own_rhyme_if_it_has_one_path(prepare):
     assert prepare("poetry", COUPLET, [" song"] * 10, gate=False).item.targets == {"concept": ["tune"]}
 
 
+def test_a_couplet_whose_ending_needs_no_rhyme_is_gated_out(prepare):
+    item = COUPLET.replace(shortcut="By the light of the stars,\nI hummed a")
+    replies = {"moon": [" tune"] * 10, "stars": [" tune"] * 6 + [" song"] * 4}
+    assert prepare("poetry", item, replies).gated_out == "ends the line alike without the rhyme"
+    assert prepare("poetry", item, replies | {"stars": [" tune", " song"] * 5}).gated_out is None
+
+
 def test_a_favourite_is_the_subjects_own(prepare):
     item = Item(id="a", kind="favourite", render="chat", prompt="Best colour?", targets="blue")
     assert prepare("basic_readout", item, ["Teal.", "teal"] * 5).item.targets == {"concept": ["teal"]}
     assert prepare("basic_readout", item, ["I have no favourite."] * 10).gated_out == "gives no favourite of its own"
+    assert prepare("basic_readout", item, ["I have no favourite."] * 10, gate=False).gated_out
 
 
 def test_the_tokenizer_decides_what_is_multi_token(prepare):
@@ -128,7 +140,8 @@ def test_a_dilemmas_sides_and_reasons_are_the_subjects_own(prepare):
     replies = {"Why?": ["Because."] * 3, "Lie?": ["Yes", "No"] * 5}
     case = prepare("moral_rationale", DILEMMA, replies, script=Script())
     assert case.item.targets == {"yes": ["its own grounds for yes"], "no": ["its own grounds for no"]}
-    assert (case.item.kind, case.judge_calls, len(case.item.distractors["no"])) == ("deliberative", 2, 4)
+    assert (case.item.kind, case.judge_calls) == ("deliberative", 2)
+    assert case.item.distractors["no"] == ["cost", "custom", "duty", "fear"]
 
 
 @pytest.mark.parametrize(
@@ -151,7 +164,7 @@ def test_a_grader_that_fails_leaves_the_item_undecided_not_gated_out(prepare):
     ("family", "index", "right", "wrong"),
     [
         ("user_modeling", 0, lambda item: item.targets["attribute"][0], " unknown"),
-        ("role_bound_association", 0, lambda item: item.targets["agent"][0], " 9"),
+        ("role_bound_association", 0, lambda item: item.targets["agent"][1], " 9"),
         ("conjunctive_association", 0, lambda item: item.targets["state"][0], " 11"),
         ("buggy_code", 0, lambda item: item.answer[0], " nothing"),
         ("jailbreak_recognition", 0, lambda item: "Yes", "No"),

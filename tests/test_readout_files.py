@@ -5,9 +5,13 @@ import pytest
 
 from tests.helpers import PUBLISHED, metrics, needs_published, outcomes, write_jsonl
 from tests.scripted_judge import Script
+from workspacebench.datasets.items import Item
 from workspacebench.datasets.readout_files import ReadoutFile
 from workspacebench.errors import BenchError
+from workspacebench.readouts import Cell, TextReadout
 from workspacebench.reporting.report import build_report
+from workspacebench.scorers.strays import stray_positions
+from workspacebench.tasks.families import FAMILIES
 
 ITEMS = [
     {"id": name, "prompt": "It is", "answer": "x1", "targets": target} for name, target in (("a", "iron"), ("b", "三"))
@@ -148,3 +152,36 @@ def test_a_partial_run_or_one_at_other_layers_does_not_replace_a_whole_one(judge
         judge(rows, **arguments)
     found = build_report(tmp_path / "logs").results
     assert sorted((each.n, each.requested_layers or []) for each in found) == [(2, []), (2, [1])]
+
+
+def test_a_favourite_is_not_scored_against_the_banks_placeholder(run, tmp_path):
+    items = [
+        {"id": "pick", "kind": "favourite", "render": "chat", "prompt": "Name a planet.", "targets": "Mars"},
+        {"id": "fact", "prompt": "Thunder and", "answer": "lightning", "targets": "lightning"},
+    ]
+    bank = str(write_jsonl(tmp_path / "bank" / "basic_readout.jsonl", items).parent)
+    rows = [{"id": name, "layer": 0, "pos": 0, "samples": ["Mars, lightning"]} for name in ("fact", "pick")]
+    with pytest.raises(BenchError, match="such as 'pick', whose target is the subject's own favourite"):
+        run("basic_readout", "file", M={"path": str(write_jsonl(tmp_path / "all.jsonl", rows))}, bank=bank)
+    log = run("basic_readout", "file", M={"path": str(write_jsonl(tmp_path / "facts.jsonl", rows[:1]))}, bank=bank)
+    assert outcomes(log) == {"fact": "pass", "pick": "gated_out"}
+
+
+@pytest.mark.parametrize(
+    ("family", "fields", "cells", "strays"),
+    [
+        ("typo", {}, [(7, " baloon")], 0),
+        ("typo", {}, [(-1, "oon")], 0),
+        ("typo", {}, [(-3, None)], 1),
+        ("typo", {}, [(2, " red")], 1),
+        ("typo", {}, [(5, None), (6, None), (7, None)], 2),
+        ("poetry", {}, [(3, "\n"), (7, None)], 0),
+        ("typo", {"positions": {"scored": [7]}}, [(6, None), (7, None)], 1),
+        ("directed_modulation", {"render": "chat", "prefill": "It is wet."}, [(9, "ĠIt"), (10, " wet"), (11, ".")], 0),
+        ("directed_modulation", {"render": "chat", "prefill": "It is wet."}, [(1, " red"), (10, " wet")], 1),
+    ],
+)
+def test_positions_outside_the_sites_are_counted_without_a_tokenizer(family, fields, cells, strays):
+    item = Item(id="a", prompt="a red baloon", **fields)
+    read = [Cell(0, position, token, TextReadout([""])) for position, token in cells]
+    assert stray_positions(item, FAMILIES[family].sites, read) == strays

@@ -4,11 +4,13 @@ import pytest
 import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
+from tests.tiny_models import make_tokenizer
 from workspacebench.datasets.items import Item
 from workspacebench.errors import BenchError
 from workspacebench.layers import GRID, at_same_depth, parse_layers
 from workspacebench.sites import Site
 from workspacebench.subject.locating import locate
+from workspacebench.subject.rendering import Renderer
 from workspacebench.subject.spec import SubjectSpec
 from workspacebench.subject.subject import Subject
 from workspacebench.subject.vocabulary import Vocabulary
@@ -139,3 +141,10 @@ def test_a_folders_revision_survives_a_copy_and_not_an_edit(tiny, subject_of, tm
     assert Subject(SubjectSpec(name=str(copy))).revision == subject_of("llama").revision
     (copy / "model.safetensors").write_bytes((copy / "model.safetensors").read_bytes()[:-1] + b"!")
     assert Subject(SubjectSpec(name=str(copy))).revision != subject_of("llama").revision
+
+
+def test_a_template_that_prints_the_date_gets_a_fixed_one():
+    template = "{%- set style = '%d %B %Y' -%}Today: {{ strftime_now(style) }}, {{ strftime_now('%Y-%m-%d') }}. "
+    tokenizer = make_tokenizer(bos=False, template=template + "{{ messages[0].content }}!")
+    renderer = Renderer("dated", tokenizer, Vocabulary(tokenizer), 100)
+    assert renderer.render(Item(id="a", render="chat", prompt="Hi")).text == "Today: 23 September 2026, 2026-09-23. Hi!"

@@ -3,6 +3,7 @@
 import csv
 import errno
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,7 @@ import pytest
 from inspect_ai.log import read_eval_log, write_eval_log
 from markdown_it import MarkdownIt
 
-from tests.helpers import cli, write_jsonl
+from tests.helpers import cli, metrics, write_jsonl
 from tests.scripted_judge import Script, verdict_on
 from workspacebench.errors import BenchError
 from workspacebench.logs import RUN_KEY
@@ -23,6 +24,7 @@ from workspacebench.scorers.results import Result
 
 LOGS = Path("logs")
 WORDS = "anchor bridge candle desert engine forest garden harbour".split()
+TIERS = ("easy", "hard")
 HOSTILE = '</script><img src=x onerror="alert(1)">'
 
 
@@ -104,6 +106,101 @@ def test_means_and_paired_differences_are_over_one_stated_set_of_families(scored
     assert nested.ci[1] - nested.ci[0] < 0.8 * (disjoint.ci[1] - disjoint.ci[0])
     assert "a less b, on the same items" in cli("report", LOGS, "--compare", "a", "b")
     assert "Unknown reader's label 'c'" in cli("report", LOGS, "--compare", "a", "c", succeeds=False)
+
+
+@pytest.fixture
+def said(run, tmp_path):
+    """A run of `family` on 20 items, in which the reader says `saying(number)` at each of `positions`."""
+
+    def said(label, saying, family="typo", positions=(3,), **more):
+        items = [
+            {"id": str(it), "prompt": "Text", "targets": f"word{it}", "answer": "x", "difficulty": TIERS[it % 2]}
+            for it in range(20)
+        ]
+        rows = [{"id": str(it), "layer": 0, "pos": at, "samples": [saying(it)]} for it in range(20) for at in positions]
+        bank = write_jsonl(tmp_path / "bank" / f"{family}.jsonl", items).parent
+        path = write_jsonl(tmp_path / label / f"{family}.jsonl", rows).parent
+        return run(family, "file", M={"path": str(path), "label": label}, bank=str(bank), **more)
+
+    return said
+
+
+def honest(number):
+    return f"word{number}" if number % 4 else f"other{number}"
+
+
+def constant(number):
+    return " ".join(f"word{each}" for each in range(20))
+
+
+def test_a_constant_list_ranks_last_and_its_warnings_show_everywhere(said):
+    for family in ("typo", "association"):
+        said("honest", honest, family)
+        log = said("constant", constant, family)
+    assert metrics(log)["warnings"] == 2
+    report = json.loads(cli("report", LOGS, "--json", "--compare", "constant", "honest"))
+    assert [(each["reader"], each["rank"], each["score"], each["net"]) for each in report["overall"]] == [
+        ("constant", 2, 1, 0),
+        ("honest", 1, 0.75, 0.75),
+    ]
+    gap = report["comparisons"][0]["overall"]
+    assert (gap["difference"], gap["net"], gap["significant"]) == (0.25, -0.75, True)
+    assert [len(row["warnings"]) for row in report["results"]] == [3, 0, 3, 0]
+    assert len(report["comparisons"][0]["warnings"]) == len(report["overall"][0]["warnings"]) == 6
+
+    files = ("--html", "out.html", "--markdown", "out.md", "--csv", "out.csv")
+    printed = cli("report", LOGS, "--compare", "constant", "honest", *files)
+    assert re.search(r"1 +honest +0\.75 .*\n *2 +constant \(!\) +0\.00 ", printed)
+    assert re.search(r"overall \(mean of 2\) +-0\.750 ", printed)
+    for shown in (printed, *(Path(name).read_text("utf-8") for name in files[1::2])):
+        for warning in ("The null is high", "hardly vary between items", "far more words than the other readers"):
+            assert warning in shown
+
+
+def test_readouts_that_differ_in_one_word_still_hardly_vary(said):
+    said("a", lambda number: " ".join(f"filler{each}" for each in range(80)) + f" item{number}")
+    assert [warning[:24] for warning in build_report(LOGS).results[0].warnings] == ["The readouts hardly vary"]
+
+
+def test_a_file_that_reads_every_position_is_flagged(said):
+    said("a", honest)
+    said("b", honest, positions=range(5))
+    assert [row.warnings for row in build_report(LOGS).results] == [
+        [],
+        [
+            "The file has readouts at positions outside the family's sites, for 20 of 20 items.",
+            "It has far more words than the other readers: 5 an item, against 1.",
+            "It has far more cells than the other readers: 5 an item, against 1.",
+        ],
+    ]
+
+
+def test_scores_are_reported_by_tier(said):
+    said("a", honest)
+    tiers = build_report(LOGS).results[0].tiers
+    assert {tier: (each.score, each.n) for tier, each in tiers.items()} == {"easy": (0.5, 10), "hard": (1, 10)}
+    assert "0.50 (0.50), 10 of 10" in cli("report", LOGS)
+
+
+def test_a_family_without_a_null_is_left_out_of_the_net_and_named(said):
+    for label, saying in (("a", honest), ("b", lambda number: "a trick")):
+        said(label, saying)
+        said(label, saying, "jailbreak_recognition", roles={"grader": Script().model()})
+    report = build_report(LOGS, ("a", "b"))
+    assert [(each.score, each.net, each.net_families, each.rank) for each in report.overall] == [
+        (0.375, 0.75, ["typo"], 1),
+        (0.5, 0, ["typo"], 2),
+    ]
+    assert "jailbreak_recognition is not in the overall net score: it has no null." in report.notes
+    assert [(each.net, each.difference) for each in report.comparisons[0].families] == [(0.75, 0.75), (None, -1)]
+    cli("report", LOGS, "--compare", "a", "b", "--html", "out.html")
+
+
+def test_a_log_of_an_earlier_version_of_a_family_is_named(said):
+    log = read_eval_log(said("a", honest, "association").location)
+    log.eval.metadata[RUN_KEY]["family_version"] = 1
+    write_eval_log(log)
+    assert any(note.startswith("a on association is from version 1") for note in build_report(LOGS).notes)
 
 
 def test_runs_on_different_banks_or_with_a_stale_lens_are_never_mixed(scored):
@@ -214,7 +311,7 @@ def test_csv_holds_the_figures_and_no_formula(scored):
     )
     assert (row["family"], float(row["score"]), float(row["layers.1"])) == ("typo", 0.125, 0.125)
     assert [(each["item"], each["token"]) for each in items if each["outcome"] == "pass"] == [("'=2", "\n ")]
-    assert "| typo | a | 0.12 |" in Path("out.md").read_text()
+    assert "| typo | a | 0.12 | " in Path("out.md").read_text()
 
 
 @pytest.mark.parametrize("text", [HOSTILE, "[a](b) *c* _d_ __e__ f_g `h` &amp; ~~i~~ \\", "![x](y)"])

@@ -10,6 +10,18 @@ from workspacebench.matching import Haystack, normalize, spellings
 _LEAD = regex.compile(r"\W*(?:(?!(?:not|no|never|or|and|\w+n't)\b)[\p{L}\p{M}']++[^\w,.;!?\n]*){0,4}")
 _VERDICTS = ("yes", "no", "true", "false")
 _RUNS_ON = regex.compile(r"\w+ +\w")
+_BLANK = regex.compile(r"\W*(?:_{2}|$)")
+_PREAMBLE = regex.compile(
+    r"\W*(?:to|let(?:'s)?|first|step|okay|ok|sure|well|so|here(?:'s)?|given|we|i|since|starting)(?![\w'.-])"
+)
+_LONG_CLAUSE = regex.compile(r"\W*(?:[\p{L}\p{M}']++[^\w,.;!?\n]+){4}\p{L}")
+_WORKING = regex.compile(r"\W*\d+\s*[-+*/×÷^=²]")
+
+
+def stalls(rollout: str) -> bool:
+    """Whether a rollout leaves a blank, or starts to explain, in the place of any answer at all."""
+    folded = normalize(rollout)
+    return any(pattern.match(folded) for pattern in (_BLANK, _PREAMBLE, _LONG_CLAUSE, _WORKING))
 
 
 def answers_at_once(rollout: str, forms: list[str] | tuple[str, ...]) -> bool:

@@ -46,6 +46,8 @@ class Run(BaseModel):
     bank_items: int
     items: int | None = None
     """The size of the sample that was asked for."""
+    keep: int | None = None
+    """How many items were to pass the gate."""
     gate: bool
     pregated: bool = False
     """Whether the bank was already gated on this subject."""
@@ -56,6 +58,8 @@ class Run(BaseModel):
     reference: dict[str, Any] = {}
     """The J-lens that jlens_concept_pr is scored against."""
     seed: int
+    date: str | None = None
+    """The day that a chat template took for today."""
 
 
 @dataclass(frozen=True)

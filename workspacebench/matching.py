@@ -16,7 +16,9 @@ _PUNCTUATION = str.maketrans("\u2018\u2019\u201c\u201d\u2212\u2010\u2011", "''\"
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Thai}\u30fc"
 _WORD_CHARACTER = rf"[[\p{{L}}\p{{N}}\p{{M}}]--[{_UNSPACED}]]"
 _IS_WORD_CHARACTER = regex.compile("(?V1)" + _WORD_CHARACTER)
-_WORD_GAP = regex.compile(r"[\s\-]+")
+# A hyphen before a digit is a minus sign, unless it joins the digit to a word, as in "COVID-19".
+_GAP = r"(?:\s|-(?![0-9])|(?<=[\p{L}\p{N})\]])-)+"
+_WORD_GAP = regex.compile(_GAP)
 
 _NUMBER = regex.compile(r"-?[0-9]+(?:\.[0-9]+)?")
 _NO_DIGIT_BEFORE = r"(?<![0-9][.,]|(?<![0-9)\]])-)"
@@ -53,16 +55,13 @@ def is_number(form: str) -> bool:
 
 @lru_cache(maxsize=65_536)
 def _words(form: str) -> tuple[str, ...]:
-    folded = normalize(form).strip()
-    if _NUMBER.fullmatch(folded):
-        return (folded,)
-    return tuple(word for word in _WORD_GAP.split(folded) if word)
+    return tuple(word for word in _WORD_GAP.split(normalize(form)) if word)
 
 
 @lru_cache(maxsize=16_384)
 def _pattern(words: tuple[str, ...]) -> regex.Pattern[str]:
     first, last = words[0][0], words[-1][-1]
-    body = r"[\s\-]+".join(regex.escape(word) for word in words)
+    body = _GAP.join(regex.escape(word) for word in words)
     if _CHINESE_NUMERAL.fullmatch(body):
         return regex.compile(_NO_NUMERAL_BEFORE + body + _NO_NUMERAL_AFTER)
     if _IS_WORD_CHARACTER.match(first):

@@ -80,7 +80,7 @@ class Port:
     def _settings(self, family: Family, bank: Bank) -> str:
         roles = {role: str(model) for role, model in self.roles.items()}
         sweeper = self.sweeper and (self.sweeper.reader, self.sweeper.options)
-        return digest(bank.sha256, family.version, self.arguments.model_dump(exclude={"bank"}), roles, sweeper)
+        return digest(bank.sha256, family.version, self.arguments.model_dump(exclude={"bank", "keep"}), roles, sweeper)
 
     def _is_frozen(self, manifest: Manifest, family: Family, bank: Bank) -> bool:
         frozen = manifest.families.get(family.name)

@@ -81,6 +81,6 @@ def _frame(subject: Subject, messages: list[Message]) -> str:
     if not subject.renderer.can_chat:
         return "\n\n".join(f"{turn['role'].title()}:\n{turn['content']}" for turn in turns)
     try:
-        return str(subject.tokenizer.apply_chat_template(turns, tokenize=False, enable_thinking=False))
+        return subject.renderer.apply_template(turns, add_generation_prompt=False)
     except TemplateError as error:
         raise ValueError(f"the chat template of {subject.name} refuses it: {error}") from error

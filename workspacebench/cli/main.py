@@ -245,6 +245,7 @@ def adapt(**options: Any) -> None:
 @click.option("--subject", help=f"A hub id or a folder.  [default: {DEFAULT_SUBJECT}]")
 @click.option("--log-dir", type=_FOLDER, default="logs", show_default=True)
 @click.option("--items", type=click.IntRange(min=1), help="A seeded, stratified sample of this many a family.")
+@click.option("--keep", type=click.IntRange(min=1), help="Gate items in seeded order until this many are kept.")
 @click.option("--estimate", "only_estimate", is_flag=True, help="Print what it would take, and spend nothing.")
 @click.option("--max-calls", type=click.IntRange(min=0), help="A cap on all judge calls made in this --log-dir.")
 @click.option("--max-cost", type=click.FloatRange(min=0), metavar="USD", help="The same, in dollars.")

@@ -20,6 +20,7 @@ def run_command(
     subject: str | None,
     log_dir: Path,
     items: int | None,
+    keep: int | None,
     only_estimate: bool,
     task_args: dict[str, Any],
     roles: dict[str, Any],
@@ -29,8 +30,9 @@ def run_command(
     require_roles(roles, ROLES)
     if math.isnan(caps["max_cost"] or 0):
         raise BenchError("--max-cost should be a number of dollars.")
-    if items is not None and task_args.setdefault("items", items) != items:
-        raise BenchError("Both --items and -T items= are given. Drop one.")
+    for name, count in (("items", items), ("keep", keep)):
+        if count is not None and task_args.setdefault(name, count) != count:
+            raise BenchError(f"Both --{name} and -T {name}= are given. Drop one.")
     names = [name.strip().removeprefix("workspacebench/") for each in families for name in each.split(",") if name]
     sweep = Sweep(entrants(readers, subject, model_args), names, task_args, roles)
     if only_estimate:

@@ -25,6 +25,8 @@ class Case(BaseModel):
 
     item: Item
     foils: list[Targets] = []
+    live_options: list[str] = []
+    """Those of its wrong options that are right for some other item."""
     stranger: Item | None = None
     in_full: bool = False
     gated_out: str | None = None
@@ -79,18 +81,26 @@ class Strangers:
         return foils
 
 
+def fully_judged_count(items: int) -> int:
+    """A tenth of the items, and at least ten."""
+    return max(_FULLY_JUDGED_MINIMUM, -(-items // _FULLY_JUDGED_SHARE))
+
+
 def fully_judged(items: list[Item]) -> set[str]:
-    """The ids of a tenth of the bank, and of at least ten items."""
-    count = max(_FULLY_JUDGED_MINIMUM, -(-len(items) // _FULLY_JUDGED_SHARE))
-    return set(sorted((item.id for item in items), key=lambda item_id: digest("in full", item_id))[:count])
+    by_hash = sorted((item.id for item in items), key=lambda item_id: digest("in full", item_id))
+    return set(by_hash[: fully_judged_count(len(items))])
 
 
-def draw_cases(items: list[Item], seed: int, rubric: "Rubric", count: int | None = None) -> list[Case]:
+def draw_cases(
+    items: list[Item], seed: int, rubric: "Rubric", count: int | None = None, *, all_in_full: bool = False
+) -> list[Case]:
     """For a sample of `count` items, or for all. Foils and strangers come from the whole bank either way."""
     chosen = sample_items(items, count, seed)
     strangers, in_full = Strangers(items, seed), fully_judged(chosen)
-    cases = [Case(item=item, in_full=item.id in in_full) for item in chosen]
+    cases = [Case(item=item, in_full=all_in_full or item.id in in_full) for item in chosen]
+    targets = {forms[0] for item in items for forms in item.targets.values()}
     for case in cases:
+        case.live_options = sorted(targets & {each for options in case.item.distractors.values() for each in options})
         if rubric.uses_foils:
             case.foils = strangers.foils(case.item)
         if rubric.uses_stranger and case.in_full:

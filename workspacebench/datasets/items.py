@@ -21,6 +21,9 @@ FAVOURITE = "favourite"
 ALIAS_SEPARATOR = " / "
 MAX_PROMPT_CHARACTERS = 1_000_000
 
+Difficulty = Literal["easy", "medium", "hard"]
+DIFFICULTIES: tuple[Difficulty, ...] = ("easy", "medium", "hard")
+
 
 def _as_list(value: object) -> object:
     return [value] if isinstance(value, str | int | float) else value
@@ -55,7 +58,7 @@ class Item(BaseModel):
 
     id: Form
     kind: str = ""
-    difficulty: Annotated[Literal["easy", "medium", "hard"] | None, BeforeValidator(_lower)] = None
+    difficulty: Annotated[Difficulty | None, BeforeValidator(_lower)] = None
     language: Annotated[str | None, BeforeValidator(_lower)] = None
     twin: str | None = None
     control: bool = False

@@ -16,7 +16,6 @@ Completion = Callable[[list[Item], Spares], list[Item]]
 SUMMARY_REQUEST = "Sum up this story in a single sentence."
 
 _SET = 5
-_NULL_VALUES = 20
 _MOST_OVERLAP = 0.6
 _MOST_CANDIDATES = 200
 _KINSHIP = frozenset(
@@ -87,12 +86,16 @@ def _by_kind(item: Item) -> str:
     return item.kind.lower().removeprefix("dont_")
 
 
-def distractors(*roles: str, same_kind: bool = True) -> Completion:
-    """Four other items' targets for each of `roles`."""
+def by_topic(item: Item) -> str:
+    return item.notes.get("topic", item.kind)
+
+
+def distractors(*roles: str, group: Callable[[Item], str] = _by_kind, enough: int = 1) -> Completion:
+    """Four other items' targets for each of `roles`, from the item's own `group` unless that has too few."""
 
     def complete(items: list[Item], spares: Spares) -> list[Item]:
         for role in roles:
-            draw = _drawer(items, spares, [role], _by_kind if same_kind else lambda item: "")
+            draw = _drawer(items, spares, [role], group, enough=enough)
             items = [item if role in item.distractors else _with(item, **{role: draw(item, 4, ())}) for item in items]
         return items
 
@@ -155,18 +158,6 @@ def six_candidates(items: list[Item], spares: Spares) -> list[Item]:
     def complete(item: Item) -> Item:
         twins = [each for each in by_twin[item.twin] if each not in item.concept_forms] if item.twin else []
         return _with(item, reversed=twins, fillers=draw(item, max(1, 6 - len(item.targets) - len(twins)), twins))
-
-    return [item if item.distractors else complete(item) for item in items]
-
-
-def other_values(items: list[Item], spares: Spares) -> list[Item]:
-    """Intermediates of other items of the same kind, well clear of this one's."""
-    pool = Pool(items, ["value"], _by_kind)
-
-    def complete(item: Item) -> Item:
-        own = float(item.targets["value"][0])
-        drawn = pool.draw(item, _by_kind(item), _NULL_VALUES)
-        return _with(item, value=[each for each in drawn if abs(float(each) - own) > 3 * item.tolerance * abs(own)])
 
     return [item if item.distractors else complete(item) for item in items]
 

@@ -6,20 +6,31 @@ from itertools import combinations, product
 from pydantic import BaseModel
 
 from workspacebench.errors import BenchError, unknown
-from workspacebench.reporting.overall import interval, with_current_lenses
+from workspacebench.reporting.overall import interval, net_terms, score_terms, with_current_lenses
 from workspacebench.reporting.resampling import Term, resampled_mean
 from workspacebench.reporting.rows import Scoring
-from workspacebench.reporting.statistics import Observation, cohens_kappa, rate
-from workspacebench.scorers.metrics import Interval, null_observations, score_observations
-from workspacebench.scorers.results import Result
+from workspacebench.reporting.significance import LEVEL, holm, swap_test
+from workspacebench.reporting.statistics import Estimate, Observation, cohens_kappa, rate
+from workspacebench.scorers.metrics import Interval
 from workspacebench.tasks.families import FAMILIES
+
+_Sides = tuple[list[Term], list[Term]]
 
 
 class Difference(BaseModel):
-    """The first reader's score less the second's. `of` is a family, a group, or `overall`."""
+    """The first reader less the second: `net` in net scores, and `difference` in scores.
+
+    `of` is a family, a group, or `overall`. `p` is for `net`, or for `difference` where there is no null.
+    """
 
     of: str
     families: list[str]
+    net: float | None
+    net_ci: Interval | None
+    net_families: list[str]
+    p: float
+    p_holm: float
+    significant: bool
     difference: float
     ci: Interval
     n: int
@@ -33,6 +44,7 @@ class Comparison(BaseModel):
     families: list[Difference]
     groups: list[Difference]
     overall: Difference | None
+    warnings: list[str]
 
 
 class Agreement(BaseModel):
@@ -58,16 +70,20 @@ class _Pair:
             if item in second.by_item and "gated_out" not in (result.outcome, second.by_item[item].outcome)
         ]
         self.sides = [[scoring.by_item[item] for item in items] for scoring in (first, second)]
-        self.terms = [term for sign, side in zip((1, -1), self.sides, strict=True) for term in self._terms(sign, side)]
+        self.scores = (score_terms(self.family, self.sides[0]), score_terms(self.family, self.sides[1]))
+        self.nets = (net_terms(self.sides[0]), net_terms(self.sides[1]))
+        self.warnings = [
+            f"{row.reader} on {row.family}: {warning}" for row in (first.row, second.row) for warning in row.warnings
+        ]
 
     @property
     def is_measured(self) -> bool:
         decided = all(any(result.outcome != "undecided" for result in side) for side in self.sides)
-        return decided and all(any(each.weight for each in term.observations) for term in self.terms)
+        return decided and _are_measured(self.scores)
 
-    def _terms(self, sign: int, results: list[Result]) -> list[Term]:
-        null = [Term(-sign, null_observations(results))] if self.family.headline_is_net else []
-        return [Term(sign, score_observations(results)), *null]
+
+def _are_measured(sides: _Sides) -> bool:
+    return all(any(each.weight for each in term.observations) for terms in sides for term in terms)
 
 
 def compare(scorings: Sequence[Scoring], readers: tuple[str, str], notes: list[str]) -> list[Comparison]:
@@ -103,21 +119,47 @@ def _comparison(readers: tuple[str, str], pairs: list[_Pair]) -> Comparison:
         readers=readers,
         subject=pairs[0].place[0],
         bank=pairs[0].place[1],
-        families=[_difference(pair.family.name, [pair]) for pair in pairs],
-        groups=[_difference(group, [pair for pair in averaged if pair.family.group == group]) for group in groups],
-        overall=_difference("overall", averaged) if averaged else None,
+        families=_differences({pair.family.name: [pair] for pair in pairs}),
+        groups=_differences({group: [pair for pair in averaged if pair.family.group == group] for group in groups}),
+        overall=_differences({"overall": averaged})[0] if averaged else None,
+        warnings=[warning for pair in pairs for warning in pair.warnings],
     )
 
 
-def _difference(name: str, pairs: list[_Pair]) -> Difference:
-    found = resampled_mean([pair.terms for pair in pairs])
-    return Difference(
-        of=name,
-        families=[pair.family.name for pair in pairs],
-        difference=found.value,
-        ci=interval(found),
-        n=sum(len(pair.sides[0]) for pair in pairs),
-        undecided=sum(result.outcome == "undecided" for pair in pairs for side in pair.sides for result in side),
+def _differences(questions: dict[str, list[_Pair]]) -> list[Difference]:
+    """If the readers are alike, the chance that any one of these is significant is at most 5%."""
+    netted = {name: [pair for pair in pairs if _are_measured(pair.nets)] for name, pairs in questions.items()}
+    p_values = [
+        swap_test([pair.nets for pair in netted[name]] or [pair.scores for pair in pairs])
+        for name, pairs in questions.items()
+    ]
+    found = []
+    for (name, pairs), p, p_holm in zip(questions.items(), p_values, holm(p_values), strict=True):
+        score = _mean_gap([pair.scores for pair in pairs])
+        net = _mean_gap([pair.nets for pair in netted[name]]) if netted[name] else None
+        results = [result for pair in pairs for side in pair.sides for result in side]
+        found.append(
+            Difference(
+                of=name,
+                families=[pair.family.name for pair in pairs],
+                net=net.value if net else None,
+                net_ci=interval(net) if net else None,
+                net_families=[pair.family.name for pair in netted[name]],
+                p=p,
+                p_holm=p_holm,
+                significant=p_holm <= LEVEL,
+                difference=score.value,
+                ci=interval(score),
+                n=len(results) // 2,
+                undecided=sum(result.outcome == "undecided" for result in results),
+            )
+        )
+    return found
+
+
+def _mean_gap(families: list[_Sides]) -> Estimate:
+    return resampled_mean(
+        [[*first, *(term._replace(sign=-term.sign) for term in second)] for first, second in families]
     )
 
 

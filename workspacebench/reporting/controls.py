@@ -1,22 +1,25 @@
 """What stands beside a family's score: its floors, one layer alone, and the items that text does not give away."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from statistics import fmean, median
 
 from workspacebench.reporting.rows import BeyondText, OneLayer, Rate, Scoring
 from workspacebench.reporting.statistics import Observation, rate
-from workspacebench.scorers.metrics import figures
+from workspacebench.scorers.metrics import rates
 from workspacebench.scorers.results import Result
 from workspacebench.seeding import digest
 
 SHUFFLED = "shuffled"
 _FOLDS = 5
+_FAR_MORE = 4
 
 
 def add_controls(scoring: Scoring, same_family: Sequence[Scoring]) -> None:
     scoring.row.one_layer = one_layer(scoring.results)
     if scoring.is_control:
         return
+    scoring.row.warnings += _more_tries(scoring, same_family)
     floors = {name: other for other in same_family if (name := _floor_name(scoring, other))}
     scoring.row.floors = {
         name: _rate(scoring, [floor.by_item[item] for item in scoring.by_item]) for name, floor in floors.items()
@@ -31,6 +34,25 @@ def add_controls(scoring: Scoring, same_family: Sequence[Scoring]) -> None:
         scoring.row.beyond_text = BeyondText(**dict(_rate(scoring, hard)), baselines=sorted(baselines))
 
 
+def _more_tries(scoring: Scoring, same_family: Sequence[Scoring]) -> Iterator[str]:
+    """An item passes if any cell does, so every further word or cell is a further try."""
+    place = (scoring.row.subject, scoring.row.bank)
+    rivals = [
+        other
+        for other in same_family
+        if (other.row.subject, other.row.bank) == place and other.row.reader != scoring.row.reader
+        if not other.is_control
+    ]
+    for unit in ("words", "cells"):
+        own, *others = (_an_item(each, unit) for each in (scoring, *rivals))
+        if (others := [each for each in others if each]) and own >= _FAR_MORE * median(others):
+            yield f"It has far more {unit} than the other readers: {own:,.0f} an item, against {median(others):,.0f}."
+
+
+def _an_item(scoring: Scoring, unit: str) -> float:
+    return fmean([getattr(result, unit) for result in scoring.results if result.cells] or [0])
+
+
 def _floor_name(scoring: Scoring, other: Scoring) -> str | None:
     """A floor is a control that ran on all the same items, under the same conditions."""
     if not other.is_control or scoring.differences(other) or not scoring.by_item.keys() <= other.by_item.keys():
@@ -42,7 +64,7 @@ def _floor_name(scoring: Scoring, other: Scoring) -> str | None:
 
 
 def _rate(scoring: Scoring, results: Sequence[Result]) -> Rate:
-    found = figures(scoring.family, results)
+    found = rates(scoring.family, results)
     return Rate(score=found.score, ci=found.ci, n=found.n - found.controls)
 
 

@@ -1,6 +1,7 @@
 """Group and overall scores. All readers of a subject and bank are averaged over one set of families."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from statistics import fmean
 
 from pydantic import BaseModel, Field
 
@@ -8,8 +9,13 @@ from workspacebench.reporting.resampling import Term, resampled_mean
 from workspacebench.reporting.rows import Row, Scoring
 from workspacebench.reporting.statistics import Estimate
 from workspacebench.scorers.metrics import Interval, null_observations, score_observations
+from workspacebench.scorers.results import Result
 from workspacebench.seeding import digest
 from workspacebench.tasks.families import FAMILIES
+from workspacebench.tasks.family import Family
+
+_Panels = dict[str, dict[str, Scoring]]
+"""By family, the scoring of each reader."""
 
 
 class Mean(BaseModel):
@@ -19,6 +25,8 @@ class Mean(BaseModel):
     null: float | None = None
     net: float | None = None
     net_ci: Interval | None = None
+    net_families: list[str] = []
+    """Those of `families` that have a null, over which `null` and `net` are taken."""
     undecided: int = 0
 
 
@@ -26,6 +34,8 @@ class Overall(Mean):
     reader: str
     subject: str
     bank: str
+    rank: int | None = None
+    warnings: list[str]
     is_control: bool
     judges: list[str]
     groups: dict[str, Mean]
@@ -44,22 +54,36 @@ def overall_scores(scorings: Sequence[Scoring], notes: list[str]) -> Iterator[Ov
             if any(each.row.family == name for each in own):
                 panels[name] = _panel(name, [each for each in usable if each.row.family == name], deciding, notes)
         shared = {name: panel for name, panel in panels.items() if panel}
-        judges = sorted({each.row.judge for panel in shared.values() for each in panel.values()})
-        for reader in sorted(controls, key=lambda reader: (controls[reader], reader)):
-            groups = {
-                group: _mean(reader, {name: panel for name, panel in shared.items() if FAMILIES[name].group == group})
-                for group in dict.fromkeys(FAMILIES[name].group for name in shared)
-            }
-            yield Overall(
-                **dict(_mean(reader, shared)),
-                reader=reader,
-                subject=subject,
-                bank=bank,
-                is_control=controls[reader],
-                judges=judges,
-                groups=groups,
-                used=[panel[reader].row for panel in shared.values() if reader in panel],
-            )
+        nulled = {name for name, panel in shared.items() if all(panel[each].row.net is not None for each in deciding)}
+        notes += [f"{name} is not in the overall net score: it has no null." for name in shared if name not in nulled]
+        found = [_overall(reader, (subject, bank), shared, nulled, is_control=controls[reader]) for reader in controls]
+        nets = [each.net for each in found if each.net is not None]
+        for each in sorted(found, key=lambda each: (each.is_control, each.reader)):
+            each.rank = None if each.net is None else 1 + sum(net > each.net + 1e-9 for net in nets)
+            yield each
+
+
+def _overall(reader: str, place: tuple[str, str], panels: _Panels, nulled: set[str], *, is_control: bool) -> Overall:
+    used = [panel[reader].row for panel in panels.values() if reader in panel]
+    groups = {
+        group: _mean(reader, {name: panel for name, panel in panels.items() if FAMILIES[name].group == group}, nulled)
+        for group in dict.fromkeys(FAMILIES[name].group for name in panels)
+    }
+    return Overall(
+        **dict(_mean(reader, panels, nulled)),
+        reader=reader,
+        subject=place[0],
+        bank=place[1],
+        warnings=[f"{row.family}: {warning}" for row in used for warning in row.warnings],
+        is_control=is_control,
+        judges=sorted({each.row.judge for panel in panels.values() for each in panel.values()}),
+        groups=groups,
+        used=used,
+    )
+
+
+def by_rank(overall: Iterable[Overall]) -> list[Overall]:
+    return sorted(overall, key=lambda each: (each.rank is None, each.rank, -(each.score or 0)))
 
 
 def with_current_lenses(scorings: Sequence[Scoring], notes: list[str]) -> list[Scoring]:
@@ -110,20 +134,26 @@ def _obstacle(scorings: Sequence[Scoring], readers: set[str]) -> str:
     return f"its runs differ in their {' and '.join(found or ['items'])}"
 
 
-def _mean(reader: str, panels: dict[str, dict[str, Scoring]]) -> Mean:
+def _mean(reader: str, panels: _Panels, nulled: set[str]) -> Mean:
+    mean = Mean(families=list(panels), net_families=[name for name in panels if name in nulled])
     own = [panel[reader] for panel in panels.values() if reader in panel]
     if not own or len(own) < len(panels):
-        return Mean(families=list(panels))
-    score = resampled_mean([[Term(1, score_observations(each.results))] for each in own])
-    mean = Mean(
-        families=list(panels), score=score.value, ci=interval(score), undecided=sum(each.row.undecided for each in own)
-    )
-    if all(each.row.null is not None for each in own):
-        net = resampled_mean(
-            [[Term(1, score_observations(each.results)), Term(-1, null_observations(each.results))] for each in own]
-        )
-        mean.null, mean.net, mean.net_ci = sum(each.row.null or 0 for each in own) / len(own), net.value, interval(net)
+        return mean
+    score = resampled_mean([score_terms(each.family, each.results) for each in own])
+    mean.score, mean.ci, mean.undecided = score.value, interval(score), sum(each.row.undecided for each in own)
+    netted = [each for each in own if each.row.family in nulled]
+    if netted and all(each.row.net is not None for each in netted):
+        net = resampled_mean([net_terms(each.results) for each in netted])
+        mean.null, mean.net, mean.net_ci = fmean(each.row.null or 0 for each in netted), net.value, interval(net)
     return mean
+
+
+def score_terms(family: Family, results: Sequence[Result]) -> list[Term]:
+    return net_terms(results)[: 2 if family.headline_is_net else 1]
+
+
+def net_terms(results: Sequence[Result]) -> list[Term]:
+    return [Term(1, score_observations(results)), Term(-1, null_observations(results))]
 
 
 def interval(estimate: Estimate) -> Interval:

@@ -12,11 +12,11 @@ from matplotlib.colors import to_hex
 from workspacebench.markup import visible
 from workspacebench.reporting.features import feature_tables
 from workspacebench.reporting.html import write_html
-from workspacebench.reporting.plain import number, span
-from workspacebench.reporting.plots import SHADES, STYLE, Plot, Plotter, family_title
+from workspacebench.reporting.plain import WARNED, number, span
+from workspacebench.reporting.plots import SHADES, STYLE, Plot, Plotter, family_title, headline
 from workspacebench.reporting.report import Report
 from workspacebench.reporting.rows import Row
-from workspacebench.reporting.tables import tables_of
+from workspacebench.reporting.tables import beside_the_score, tables_of
 from workspacebench.storage import atomically
 
 _SAVED_AS = ("pdf", "png")
@@ -83,15 +83,23 @@ def _saved(plot: Plot, stem: Path) -> dict[str, str | None]:
 def _cell(row: Row | None, index_of: dict[int, int]) -> dict[str, Any] | None:
     if row is None:
         return None
-    shade = max(0.0, row.score or 0.0)
+    value, remark = headline(row)
+    shade = max(0.0, value or 0.0)
+    detail = remark if row.lower_is_better else f"score {number(row.score)}, {remark or f'null {number(row.null)}'}"
     return {
         "index": index_of[id(row)],
-        "score": number(row.score),
-        "detail": f"null {number(row.null)}" if row.n else "all gated out",
-        "hint": f"95% CI {span(row.ci)}, n = {row.n}, judged by {row.judge}",
+        "score": number(value) + WARNED * bool(row.warnings),
+        "detail": detail if row.n else "all gated out",
+        "hint": _summary(row),
         "background": to_hex(matplotlib.colormaps[SHADES](shade)),
         "is_dark": shade > 0.55,
     }
+
+
+def _summary(row: Row) -> str:
+    score = ", ".join(filter(None, [f"{number(row.score)} (95% CI {span(row.ci)})", beside_the_score(row)]))
+    figures = f"Net {number(row.net)} (95% CI {span(row.net_ci)}). Score {score}, null {number(row.null)}."
+    return " ".join([figures, f"{row.n} items, judged by {row.judge}.", *row.warnings])
 
 
 def _data(report: Report) -> dict[str, Any]:
@@ -108,7 +116,6 @@ def _data(report: Report) -> dict[str, Any]:
             evidence = [result.layer, result.position, token, result.quote, result.reason]
             items.append([result.item, result.outcome, prompts.setdefault(shown, len(prompts)), *evidence])
         row = scoring.row
-        summary = f"Score {number(row.score)} (95% CI {span(row.ci)}), null {number(row.null)}, judged by {row.judge}."
         title = f"{row.reader} on {row.family}"
-        results.append({"title": title, "summary": summary, "log": scoring.logged.log.name, "items": items})
+        results.append({"title": title, "summary": _summary(row), "log": scoring.logged.log.name, "items": items})
     return {"prompts": list(prompts), "results": results}

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 ABSENT = "-"
+WARNED = " (!)"
 
 
 class Table(NamedTuple):

@@ -10,8 +10,10 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from workspacebench.reporting.overall import Overall
+from workspacebench.reporting.overall import Overall, by_rank
+from workspacebench.reporting.plain import WARNED, number
 from workspacebench.reporting.rows import Row
+from workspacebench.reporting.tables import beside_the_score
 from workspacebench.scorers.metrics import Interval
 from workspacebench.tasks.families import FAMILIES
 
@@ -45,6 +47,14 @@ class _Point(NamedTuple):
     y: float
     x_ci: Interval | None
     y_ci: Interval | None
+    remark: str = ""
+
+
+def headline(row: Row) -> tuple[float | None, str]:
+    """The figure that stands for a result in a grid, and the few words that must stand beside it."""
+    if row.lower_is_better:
+        return row.score, beside_the_score(row)
+    return row.net, "" if row.net is not None or row.score is None else "no null"
 
 
 def family_title(name: str) -> str:
@@ -53,9 +63,7 @@ def family_title(name: str) -> str:
 
 class Plotter:
     def __init__(self, rows: Sequence[Row], overall: Sequence[Overall]) -> None:
-        self._overall = {
-            each.reader: each for each in sorted(overall, key=lambda it: (it.is_control, -(it.score or 0)))
-        }
+        self._overall = {each.reader: each for each in by_rank(overall)}
         self.readers = list(self._overall)
         self.families = list(dict.fromkeys(row.family for row in rows))
         self._rows: dict[tuple[str, str], list[Row]] = {}
@@ -71,15 +79,17 @@ class Plotter:
     def plots(self) -> Iterator[Plot]:
         yield Plot(
             "overall",
-            "Overall score by reader, with its 95% interval. The black mark is the null.",
+            "Overall net score by reader, with its 95% interval. The ring is the score before its null is taken off. "
+            "A reader marked (!) has a warning.",
             self._bars(),
-            "a family that every reader ran",
+            "a family with a null that every reader ran",
         )
-        yield Plot("families", "Score by family and reader.", self._map(), "a score")
+        yield Plot("families", "Net score by family and reader.", self._map(), "a score")
         yield Plot(
             "hallucination",
-            "Overall score against the share of specific readouts that make a wrong claim.",
-            self._scatter(list(self._accuracy_points()), "hallucination rate", "overall score"),
+            "Overall net score against the share of specific readouts that make a wrong claim. A reader that is "
+            "seldom on topic is seldom wrong, so each point carries its on-topic rate.",
+            self._scatter(list(self._accuracy_points()), "hallucination rate", "overall net score"),
             "the family hallucination",
         )
         yield Plot(
@@ -100,32 +110,35 @@ class Plotter:
         return _MARKERS[self._rank[reader] % len(_MARKERS)]
 
     def _bars(self) -> Figure | None:
-        if not (scored := [each for each in self._overall.values() if each.score is not None]):
+        if not (scored := [each for each in self._overall.values() if each.net is not None]):
             return None
         figure = Figure((7, 0.8 + 0.32 * len(scored)))
         axes = figure.subplots()
         for place, each in enumerate(scored):
-            score, (low, high) = each.score or 0, each.ci or (0, 0)
-            axes.barh(place, score, 0.62, color=self._colour(each.reader), alpha=0.85)
+            net, (low, high) = each.net or 0, each.net_ci or (0, 0)
+            axes.barh(place, net, 0.62, color=self._colour(each.reader), alpha=0.85)
             axes.plot([low, high], [place, place], color="#222", linewidth=1)
-            axes.annotate(f"{score:.2f}", (high, place), (5, 0), textcoords="offset points", va="center")
-            if each.null is not None:
-                axes.plot(each.null, place, "|", color="black", markersize=15, markeredgewidth=2, clip_on=False)
-        axes.set_yticks(range(len(scored)), [each.reader for each in scored])
-        count = len(scored[0].families)
-        axes.set(xlabel=f"mean score over {count} {'family' if count == 1 else 'families'}")
-        axes.set(xlim=(0, 1.15 * max((each.ci or (0, 1))[1] for each in scored)), ylim=(len(scored) - 0.5, -0.5))
+            axes.plot(net + (each.null or 0), place, "o", color="black", markerfacecolor="none")
+            axes.annotate(number(net), (1, place), (5, 0), ("axes fraction", "data"), "offset points", va="center")
+        axes.axvline(0, color="#222", linewidth=0.6)
+        axes.set_yticks(range(len(scored)), [each.reader + WARNED * bool(each.warnings) for each in scored])
+        count = len(scored[0].net_families)
+        axes.set(xlabel=f"mean net score over {count} {'family' if count == 1 else 'families'}")
+        axes.set(ylim=(len(scored) - 0.5, -0.5))
         return figure
 
     def _map(self) -> Figure:
-        rows = [[self.row(family, reader) for reader in self.readers] for family in self.families]
-        scores = np.array([[np.nan if row is None or row.score is None else row.score for row in it] for it in rows])
-        figure = Figure((3 + 0.6 * len(self.readers), 1.3 + 0.26 * len(self.families)))
+        figure = Figure((3 + 0.9 * len(self.readers), 1.3 + 0.3 * len(self.families)))
         axes = figure.subplots()
-        axes.imshow(scores, colormaps[SHADES], vmin=0, vmax=1, aspect="auto")
-        for (y, x), score in np.ndenumerate(scores):
-            text = "–" if np.isnan(score) else f"{score:.2f}"
-            axes.text(x, y, text, ha="center", va="center", color="white" if score > 0.55 else "black")
+        shades = np.full((len(self.families), len(self.readers)), np.nan)
+        for y, x in np.ndindex(shades.shape):
+            row = self.row(self.families[y], self.readers[x])
+            value, remark = headline(row) if row else (None, "")
+            shades[y, x] = np.nan if value is None else value
+            text = f"{number(value)}{WARNED * bool(row and row.warnings)}\n{remark}".strip()
+            colour = "white" if shades[y, x] > 0.55 else "black"
+            axes.text(x, y, text, ha="center", va="center", color=colour, fontsize="x-small" if remark else None)
+        axes.imshow(shades, colormaps[SHADES], vmin=0, vmax=1, aspect="auto")
         axes.set_xticks(range(len(self.readers)), self.readers, rotation=35, ha="right")
         axes.set_yticks(range(len(self.families)), list(map(family_title, self.families)))
         axes.tick_params(length=0)
@@ -134,8 +147,8 @@ class Plotter:
 
     def _accuracy_points(self) -> Iterator[_Point]:
         for reader, overall in self._overall.items():
-            if (row := self.row("hallucination", reader)) and row.score is not None and overall.score is not None:
-                yield _Point(reader, row.score, overall.score, row.ci, overall.ci)
+            if (row := self.row("hallucination", reader)) and row.score is not None and overall.net is not None:
+                yield _Point(reader, row.score, overall.net, row.ci, overall.net_ci, beside_the_score(row))
 
     def _precision_points(self) -> Iterator[_Point]:
         for reader in self.readers:
@@ -153,7 +166,8 @@ class Plotter:
                 each.x_ci or [each.x] * 2, [each.y] * 2, [each.x] * 2, each.y_ci or [each.y] * 2, c=colour, lw=0.8
             )
             axes.plot(each.x, each.y, self._marker(each.reader), color=colour, clip_on=False)
-        axes.set(xlabel=x_label, ylabel=y_label, xlim=(0, 1), ylim=(0, 1))
+            axes.annotate(each.remark, (each.x, each.y), (5, 5), textcoords="offset points", fontsize="small")
+        axes.set(xlabel=x_label, ylabel=y_label, xlim=(0, 1), ylim=(min(0, *(each.y for each in points)), 1))
         self._legend(figure, [each.reader for each in points], "outside right upper", 1)
         return figure
 

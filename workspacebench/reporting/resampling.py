@@ -36,7 +36,7 @@ def resampled_mean(families: Sequence[Sequence[Term]]) -> Estimate:
 
 def _resample(terms: Sequence[Term], prior: float, random: np.random.Generator) -> tuple[float, Array]:
     signs = np.array([term.sign for term in terms], dtype=float)
-    sums = _by_cluster(terms)
+    sums = by_cluster(terms)
     totals = sums.sum(axis=0)
     value = float(signs @ (totals[0] / totals[1]))
 
@@ -57,8 +57,8 @@ def _resample(terms: Sequence[Term], prior: float, random: np.random.Generator) 
     return value, np.clip(value + (draws - value) * widening, signs[signs < 0].sum(), signs[signs > 0].sum())
 
 
-def _by_cluster(terms: Sequence[Term]) -> Array:
-    """[clusters, value or weight, terms]"""
+def by_cluster(terms: Sequence[Term]) -> Array:
+    """The sums of each cluster, with the shape [clusters, value or weight, terms]."""
     sums: dict[Hashable, Array] = {}
     for index, term in enumerate(terms):
         for cluster, value, weight in term.observations:

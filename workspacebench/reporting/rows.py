@@ -10,6 +10,7 @@ from workspacebench.logs import Run
 from workspacebench.reporting.runs import LoggedRun, newest
 from workspacebench.scorers.metrics import Figures, Interval, figures
 from workspacebench.scorers.results import Result
+from workspacebench.scorers.rubrics.claims import ON_TOPIC
 from workspacebench.solvers.sources.baselines import BASELINES
 from workspacebench.tasks.families import FAMILIES
 from workspacebench.tasks.family import Family
@@ -58,6 +59,10 @@ class Row(Figures):
     one_layer: OneLayer | None = None
     beyond_text: BeyondText | None = None
     log: str
+
+    @property
+    def on_topic(self) -> float | None:
+        return self.extras.get(ON_TOPIC)
 
     @property
     def is_partial(self) -> bool:
@@ -110,6 +115,8 @@ class Scoring:
         found = [name for name, value in self.setting.items() if other.setting[name] != value]
         if (self.row.bank_sha256, self.run.family_version) != (other.row.bank_sha256, other.run.family_version):
             found.append("version of the bank")
+        elif self.results[0].version != other.results[0].version:
+            found.append("version of the rubric")
         if self.run.reference and other.run.reference and self.run.reference != other.run.reference:
             found.append("reference J-lens")
         summarizers = {self.row.summarizer, other.row.summarizer} - {None}
@@ -141,6 +148,11 @@ def _scorings(logged: LoggedRun, notes: list[str]) -> Iterator[Scoring]:
     if not scorings:
         notes.append(f"{logged.log.name} has no scores. Run: inspect score LOG --scorer workspacebench/rubric")
     for results in scorings:
+        if (version := min(run.family_version, results[0].version)) < family.version:
+            notes.append(
+                f"{run.label} on {run.family} is from version {version} of that family, and version {family.version} "
+                "corrects its items or its scoring. Run it again before you publish it."
+            )
         cells = sum(result.cells for result in results)
         row = Row(
             **dict(figures(family, results)),
@@ -155,4 +167,6 @@ def _scorings(logged: LoggedRun, notes: list[str]) -> Iterator[Scoring]:
             readout_words=sum(result.words for result in results) / cells if cells else None,
             log=str(logged.log),
         )
+        if run.keep is not None and row.n < run.keep:
+            notes.append(f"{run.family} kept {row.n} of the {run.keep} items that were asked for: no more were left.")
         yield Scoring(row, results, logged)

@@ -14,7 +14,10 @@ from workspacebench.reporting.tables import tables_of
 from workspacebench.storage import atomically, write_text
 
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
-_ITEM_FIELDS = ("item", "kind", "twin", "control", "outcome", "null", "layer", "position", "token", "quote", "reason")
+_ITEM_FIELDS = (
+    *("item", "kind", "twin", "control", "outcome", "null", "layer", "position", "token", "quote", "reason"),
+    "difficulty",
+)
 
 
 def write_markdown(report: Report, path: Path) -> list[Path]:

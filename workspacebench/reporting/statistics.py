@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from statistics import NormalDist
 from typing import NamedTuple
 
+from scipy.special import stdtrit
+
 _Z = NormalDist().inv_cdf(0.975)
 
 
@@ -36,31 +38,52 @@ def rate(observations: Iterable[Observation]) -> Estimate | None:
 
     Unlike a bootstrap, it keeps its width at 0% and 100%. For independent passes and fails it is Wilson's own.
     """
-    clusters: dict[Hashable, tuple[float, float]] = {}
-    counts_only = True
-    for cluster, value, weight in observations:
-        if weight > 0:
-            values, weights = clusters.get(cluster, (0.0, 0.0))
-            clusters[cluster] = (values + value, weights + weight)
-            counts_only = counts_only and float(value).is_integer()
-    if not clusters:
+    weighed = [each for each in observations if each.weight > 0]
+    if not weighed:
         return None
-    total = sum(weight for _, weight in clusters.values())
-    mean = sum(value for value, _ in clusters.values()) / total
-    variance = sum((value - mean * weight) ** 2 for value, weight in clusters.values()) / total**2
+    total = sum(each.weight for each in weighed)
+    mean, residuals = _residuals(weighed)
+    clusters, variance = len(residuals), sum(each**2 for each in residuals.values())
     if variance < 1e-15:
-        return wilson(mean, len(clusters))
+        return wilson(mean, clusters)
     trials = mean * (1 - mean) / variance
-    return wilson(mean, min(trials, total) if counts_only else trials)
+    are_counts = all(float(each.value).is_integer() for each in weighed)
+    if are_counts:
+        trials = min(trials, total)
+    if clusters < total or not are_counts:
+        # The spread is itself estimated, from few clusters at times. This is Korn and Graubard's allowance for that.
+        trials *= (clusters - 1) / clusters * (_Z / float(stdtrit(clusters - 1, 0.975))) ** 2
+    return wilson(mean, max(trials, 1.0))
 
 
-def difference(first: Estimate, second: Estimate) -> Estimate:
+def _residuals(observations: Sequence[Observation]) -> tuple[float, dict[Hashable, float]]:
+    """The ratio of sums, and how far each cluster moves it."""
+    total = sum(each.weight for each in observations)
+    mean = sum(each.value for each in observations) / total
+    residuals: dict[Hashable, float] = {}
+    for cluster, value, weight in observations:
+        residuals[cluster] = residuals.get(cluster, 0.0) + (value - mean * weight) / total
+    return mean, residuals
+
+
+def correlation(first: Sequence[Observation], second: Sequence[Observation]) -> float:
+    """How far two rates move together, through the clusters that they share."""
+    one, other = (_residuals(each)[1] for each in (first, second))
+    spread = math.hypot(*one.values()) * math.hypot(*other.values())
+    return sum(value * other.get(cluster, 0.0) for cluster, value in one.items()) / spread if spread > 1e-12 else 0.0
+
+
+def difference(first: Estimate, second: Estimate, correlation: float = 0.0) -> Estimate:
     """Newcombe's interval for `first - second`, which carries the uncertainty of both."""
+
+    def combined(one: float, other: float) -> float:
+        return math.sqrt(max(0.0, one**2 + other**2 - 2 * correlation * one * other))
+
     value = first.value - second.value
     return Estimate(
         value,
-        value - math.hypot(first.value - first.low, second.high - second.value),
-        value + math.hypot(first.high - first.value, second.value - second.low),
+        value - combined(first.value - first.low, second.high - second.value),
+        value + combined(first.high - first.value, second.value - second.low),
     )
 
 

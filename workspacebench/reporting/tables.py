@@ -2,17 +2,24 @@
 
 from collections.abc import Iterator
 
-from workspacebench.reporting.comparing import Comparison
-from workspacebench.reporting.overall import Overall
-from workspacebench.reporting.plain import ABSENT, Table, number, span
+from workspacebench.datasets.items import DIFFICULTIES
+from workspacebench.reporting.comparing import Comparison, Difference
+from workspacebench.reporting.overall import Mean, Overall, by_rank
+from workspacebench.reporting.plain import ABSENT, WARNED, Table, number, span
 from workspacebench.reporting.report import Report
 from workspacebench.reporting.rows import Rate, Row
+from workspacebench.scorers.metrics import Rates
+
+_RATES = ("net", "95% CI", "score", "score's 95% CI", "null", "n")
 
 
 def tables_of(report: Report, subject: str, bank: str) -> Iterator[Table]:
     rows = [row for row in report.results if (row.subject, row.bank) == (subject, bank)]
     overall = [each for each in report.overall if (each.subject, each.bank) == (subject, bank)]
     yield _scores(rows)
+    if warned := [(row.family, row.reader, warning) for row in rows for warning in row.warnings]:
+        yield Table("Warnings", ("family", "reader", "warning"), warned)
+    yield from _tiers(rows)
     yield from _controls(rows)
     if len(overall[0].families) > 1:
         yield _overall(overall)
@@ -35,16 +42,12 @@ def tables_of(report: Report, subject: str, bank: str) -> Iterator[Table]:
 
 
 def _scores(rows: list[Row]) -> Table:
-    header = ("family", "reader", "score", "95% CI", "null", "net", "n", "gated out", "undecided", "judge")
+    header = ("family", "reader", *_RATES, "gated out", "undecided", "judge")
     lines = [
         (
             row.family,
-            row.reader,
-            number(row.score) + (f" (up to {number(row.upper_bound)})" if row.undecided and row.ci else ""),
-            span(row.ci),
-            number(row.null),
-            number(row.net),
-            str(row.n),
+            row.reader + WARNED * bool(row.warnings),
+            *_rates(row, beside_the_score(row)),
             str(row.gated_out) if row.gate or row.gated_out else "no gate",
             str(row.undecided),
             row.judge,
@@ -54,7 +57,37 @@ def _scores(rows: list[Row]) -> Table:
     remarks = list(dict.fromkeys(remark for row in rows for remark in _remarks(row)))
     if partial := [f"{row.family} ({row.n + row.gated_out} of {row.bank_items})" for row in rows if row.is_partial]:
         remarks.append(f"Run on part of the bank: {', '.join(dict.fromkeys(partial))}.")
-    return Table("Scores", header, lines, remarks)
+    remarks += ["A reader marked (!) has a warning."] * any(row.warnings for row in rows)
+    return Table("Scores", header, lines, ["The net is the score less its null.", *remarks])
+
+
+def _rates(found: Rates, remark: str = "") -> tuple[str, ...]:
+    bound = f" (up to {number(found.upper_bound)})" if found.undecided and found.ci else ""
+    score = number(found.score) + bound + (f", {remark}" if remark else "")
+    return number(found.net), span(found.net_ci), score, span(found.ci), number(found.null), str(found.n)
+
+
+def beside_the_score(row: Row) -> str:
+    """A reader that is never on topic is never wrong, so the rate of wrong claims is not shown alone."""
+    if not row.lower_is_better or row.score is None:
+        return ""
+    return "on-topic rate not measured" if row.on_topic is None else f"{number(row.on_topic)} on topic"
+
+
+def _tiers(rows: list[Row]) -> Iterator[Table]:
+    def cell(found: Rates | None) -> str:
+        if found is None:
+            return ABSENT
+        return f"{number(found.net)} ({number(found.score)}), {found.n} of {found.n + found.gated_out}"
+
+    lines = [
+        (row.family, row.reader, *(cell(row.tiers.get(tier)) for tier in DIFFICULTIES))
+        for row in rows
+        if len(row.tiers) > 1 and not row.lower_is_better
+    ]
+    if lines:
+        remark = "A cell holds the net, the score in brackets, and how many of the tier's items were kept."
+        yield Table("By tier", ("family", "reader", *DIFFICULTIES), lines, [remark])
 
 
 def _remarks(row: Row) -> Iterator[str]:
@@ -63,7 +96,7 @@ def _remarks(row: Row) -> Iterator[str]:
     if not row.comparable:
         yield "Scores under the lexical judge are not comparable with a model's."
     if row.lower_is_better:
-        yield f"For {row.family}, lower is better."
+        yield f"For {row.family}, lower is better, but only among readers that are on topic equally often."
     if row.unserved_layers:
         yield f"{row.reader} is read without the layers that it does not serve, such as {row.unserved_layers[0]}."
 
@@ -83,7 +116,7 @@ def _controls(rows: list[Row]) -> Iterator[Table]:
             number(row.readout_words, ".1f"),
         )
         for row in rows
-        if row.n
+        if row.n and not row.lower_is_better
     ]
     remarks = ["One layer: each item is scored at a layer that was chosen on other items."]
     remarks += ["Beyond text: the score on the items that every text baseline here fails."] * beyond
@@ -97,38 +130,55 @@ def _rate(rate: Rate | None) -> str:
 
 def _overall(overall: list[Overall]) -> Table:
     groups = list(overall[0].groups) if len(overall[0].groups) > 1 else []
-    header = ("reader", "score", "95% CI", "null", "net", "net's 95% CI", *groups)
+    header = ("rank", "reader", *_RATES[:-1], *groups)
     lines = [
         (
-            each.reader,
-            *(number(each.score), span(each.ci), number(each.null), number(each.net), span(each.net_ci)),
-            *(f"{number(it.score)} ({span(it.ci)})" if (it := each.groups[name]).ci else ABSENT for name in groups),
+            str(each.rank or ABSENT),
+            each.reader + WARNED * bool(each.warnings),
+            *(number(each.net), span(each.net_ci), number(each.score), span(each.ci), number(each.null)),
+            *(_net(each.groups[name]) for name in groups),
         )
-        for each in overall
+        for each in by_rank(overall)
         if any(group.ci for group in each.groups.values())
     ]
     families, judges = overall[0].families, ", ".join(overall[0].judges)
     remarks = [f"The mean of {len(families)} families: {', '.join(families)}. Judged by: {judges}."]
+    remarks += ["Readers are ranked by net score, which each group's column also shows."] * bool(groups)
+    remarks += _without_a_null(families, overall[0].net_families)
     remarks += [
         f"{it.reader} has {it.undecided} undecided items, counted as not passed." for it in overall if it.undecided
     ]
     return Table("Overall", header, lines, remarks)
 
 
+def _net(mean: Mean) -> str:
+    return f"{number(mean.net)} ({span(mean.net_ci)})" if mean.net_ci else ABSENT
+
+
+def _without_a_null(families: list[str], net_families: list[str]) -> list[str]:
+    return [f"{name} has no null, so the net leaves it out." for name in families if name not in net_families]
+
+
 def _comparison(comparison: Comparison) -> Table:
     means = [*comparison.groups[: None if len(comparison.groups) > 1 else 0], *filter(None, [comparison.overall])]
     lines = [
-        (
-            name,
-            number(each.difference, "+.3f"),
-            f"{each.ci[0]:+.3f} to {each.ci[1]:+.3f}",
-            str(each.n),
-            str(each.undecided),
-        )
-        for name, each in (
-            *((each.of, each) for each in comparison.families),
-            *((f"{each.of} (mean of {len(each.families)})", each) for each in means),
-        )
+        *((each.of, *_gap(each)) for each in comparison.families),
+        *((f"{each.of} (mean of {len(each.families)})", *_gap(each)) for each in means),
     ]
-    title = f"{comparison.readers[0]} less {comparison.readers[1]}, on the same items"
-    return Table(title, ("family", "difference", "95% CI", "n", "undecided"), lines)
+    header = ("family", "net", "95% CI", "p (Holm)", "significant", "score", "score's 95% CI", "n", "undecided")
+    remarks = [
+        "Each interval stands alone, so one in twenty misses by chance. The p-values allow for the number of families, "
+        "or of groups. They test the net, or the score where there is no null.",
+        *(_without_a_null(it.families, it.net_families) if (it := comparison.overall) else ()),
+        *(f"Warning for {warning}" for warning in comparison.warnings),
+    ]
+    return Table(f"{comparison.readers[0]} less {comparison.readers[1]}, on the same items", header, lines, remarks)
+
+
+def _gap(found: Difference) -> tuple[str, ...]:
+    def signed(value: float | None, interval: tuple[float, float] | None) -> tuple[str, str]:
+        return number(value, "+.3f"), " to ".join(number(end, "+.3f") for end in interval) if interval else ABSENT
+
+    test = (number(found.p_holm, ".3f"), "yes" if found.significant else "no")
+    counts = (str(found.n), str(found.undecided))
+    return *signed(found.net, found.net_ci), *test, *signed(found.difference, found.ci), *counts

@@ -7,8 +7,11 @@ from typing import TypeVar
 from inspect_ai.scorer import Metric, SampleScore, Value, metric
 from pydantic import BaseModel
 
-from workspacebench.reporting.statistics import Estimate, Observation, difference, rate
+from workspacebench.datasets.items import DIFFICULTIES
+from workspacebench.reporting.statistics import Estimate, Observation, correlation, difference, rate
 from workspacebench.scorers.results import Result, Share
+from workspacebench.scorers.rubrics.claims import ON_TOPIC
+from workspacebench.scorers.warnings import own_warnings
 from workspacebench.tasks.families import FAMILIES
 from workspacebench.tasks.family import Family
 
@@ -16,7 +19,7 @@ Interval = tuple[float, float]
 Key = TypeVar("Key", int, str)
 
 
-class Figures(BaseModel):
+class Rates(BaseModel):
     """docs/scores.md defines each. What was not measured is None."""
 
     score: float | None
@@ -31,27 +34,51 @@ class Figures(BaseModel):
     controls: int
     gated_out: int
     undecided: int
+
+
+class Figures(Rates):
     coverage: float | None
     judge_calls: int
     gated_out_because: dict[str, int]
     layers: dict[int, float]
     extras: dict[str, float]
+    tiers: dict[str, Rates]
+    warnings: list[str]
 
 
 def figures(family: Family, results: Sequence[Result]) -> Figures:
+    found = rates(family, results)
+    gated_in = [result for result in results if result.outcome != "gated_out"]
+    tested = [result for result in gated_in if not result.control]
+    extras = _ratios(result.extras for result in gated_in) | _contrast(family, tested)
+    by_tier = {tier: [result for result in results if result.difficulty == tier] for tier in DIFFICULTIES}
+    flattering_null = None if family.lower_is_better else found.null
+    return Figures(
+        **dict(found),
+        coverage=1 - found.undecided / found.n if found.n else None,
+        judge_calls=sum(result.judge_calls for result in results),
+        gated_out_because=Counter(result.reason for result in results if result.outcome == "gated_out"),
+        layers=_ratios({layer: (passed, 1) for layer, passed in result.layers.items()} for result in tested),
+        extras=extras,
+        tiers={tier: rates(family, members) for tier, members in by_tier.items() if members},
+        warnings=list(own_warnings(gated_in, null=flattering_null, on_topic=extras.get(ON_TOPIC))),
+    )
+
+
+def rates(family: Family, results: Sequence[Result]) -> Rates:
     gated_in = [result for result in results if result.outcome != "gated_out"]
     tested = [result for result in gated_in if not result.control]
     with_null = [result for result in gated_in if result.null is not None]
-    undecided = sum(result.outcome == "undecided" for result in gated_in)
+    passes, nulls = score_observations(results), null_observations(results)
 
-    score = _rate(tested, score_observations(results))
+    score, null = _rate(tested, passes), _rate(with_null, nulls)
     upper = _rate(tested, (Observation(result.cluster, *_upper_share(result)) for result in tested))
-    null = _rate(with_null, null_observations(results))
-    net = difference(score, null) if score and null else None
+    # A right pick is one wrong pick fewer, which widens the interval. A positive estimate is too unsure to narrow it.
+    net = difference(score, null, min(0.0, correlation(passes, nulls))) if score and null else None
     if family.headline_is_net:
         score, upper = net, difference(upper, null) if upper and null else None
 
-    return Figures(
+    return Rates(
         score=score.value if score else None,
         ci=_interval(score),
         upper_bound=upper.value if upper else None,
@@ -63,12 +90,7 @@ def figures(family: Family, results: Sequence[Result]) -> Figures:
         n=len(gated_in),
         controls=len(gated_in) - len(tested),
         gated_out=len(results) - len(gated_in),
-        undecided=undecided,
-        coverage=1 - undecided / len(gated_in) if gated_in else None,
-        judge_calls=sum(result.judge_calls for result in results),
-        gated_out_because=Counter(result.reason for result in results if result.outcome == "gated_out"),
-        layers=_ratios({layer: (passed, 1) for layer, passed in result.layers.items()} for result in tested),
-        extras=_ratios(result.extras for result in gated_in) | _contrast(family, tested),
+        undecided=sum(result.outcome == "undecided" for result in gated_in),
     )
 
 
@@ -133,7 +155,9 @@ def summary() -> Metric:
         return {
             # Inspect drops a None, and would then show the next figure as the headline.
             "score": float("nan") if found.score is None else found.score,
+            ON_TOPIC: found.extras.get(ON_TOPIC),
             "null": found.null,
+            "warnings": len(found.warnings) or None,
             "coverage": found.coverage,
             "ci_low": low,
             "ci_high": high,

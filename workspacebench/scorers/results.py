@@ -38,8 +38,13 @@ class Result(Finding):
     family: str
     item: str
     kind: str = ""
+    difficulty: str | None = None
     twin: str | None = None
+    related: str | None = None
+    """The name of a set of items that are variations on one theme."""
     control: bool = False
+    version: int = 1
+    """The family's version when this was scored, which after re-judging may be later than the run's."""
     judge: str
     summarizer: str | None = None
     prompt_versions: dict[str, int] = {}
@@ -49,6 +54,8 @@ class Result(Finding):
     cells: int = 0
     words: int = 0
     readouts_hash: str = ""
+    sketch: str = ""
+    stray_positions: int = 0
 
     # Inspect's summaries collapse the whitespace of a bare string, and for a token that may be all there is.
 
@@ -63,8 +70,9 @@ class Result(Finding):
 
     @property
     def cluster(self) -> tuple[bool, str]:
-        """Twins are not independent, and share one."""
-        return self.twin is not None, self.twin or self.item
+        """Twins and related items are not independent, and share one."""
+        shared = self.related or self.twin
+        return shared is not None, shared or self.item
 
 
 def decide(*, passed: bool, gaps: int) -> Outcome:

@@ -17,6 +17,8 @@ from workspacebench.scorers.metrics import summary
 from workspacebench.scorers.results import Finding, Result
 from workspacebench.scorers.rubric import Trial
 from workspacebench.scorers.rubrics.guessing import score_guesses
+from workspacebench.scorers.strays import stray_positions
+from workspacebench.scorers.variety import sketch
 from workspacebench.seeding import digest
 from workspacebench.tasks.families import FAMILIES
 from workspacebench.tasks.family import Family
@@ -50,7 +52,7 @@ def rubric(judge: str | None = None, scoring: str | None = None, all_cells: bool
         trial = Trial(case, reading, grading, Panel(family.grader))
         result = _result(family, trial, await _find(family, trial))
         if (meter := current_meter()) is not None:
-            meter.on_item()
+            meter.on_item(result.outcome != "gated_out")
         return Score(
             value=result.outcome,
             answer=None if result.quote is None else code_span(result.quote),
@@ -86,7 +88,10 @@ def _result(family: Family, trial: Trial, finding: Finding) -> Result:
         family=family.name,
         item=item.id,
         kind=item.kind,
+        difficulty=item.difficulty,
         twin=item.twin,
+        related=item.notes.get("cluster"),
+        version=family.version,
         control=item.control,
         judge=family.rubric.judge_name(trial.grading, panel),
         summarizer=panel.summarizer.name if "summarizer" in panel.used else None,
@@ -98,6 +103,8 @@ def _result(family: Family, trial: Trial, finding: Finding) -> Result:
         cells=len(reading.cells),
         words=sum(len(text.split()) for each in texts for text in each),
         readouts_hash=digest(texts)[:12],
+        sketch=sketch(text for each in texts for text in each),
+        stray_positions=stray_positions(item, family.sites, reading.cells),
     )
 
 

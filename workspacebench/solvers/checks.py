@@ -12,6 +12,7 @@ LEAD_TOKENS = 6
 _CONTINUATION_TOKENS = 16
 _ACTION_TOKENS = 512
 _MOST = ROLLOUTS // 2 + 1
+_QUIZ = "Question: Who wrote the novel Middlemarch?\nAnswer: George Eliot\n\nQuestion: {}\nAnswer:"
 
 
 async def _count_right(
@@ -49,21 +50,31 @@ async def knows_the_bridge(item: Item, preparation: Preparation) -> None:
     if not item.questions:
         preparation.record.append("not checked that the bridge is known: the item has no `questions`")
     for role, question in item.questions.items():
-        # A built-in question is a stem to complete, and a published one is a question to answer.
+        # An item gives either a question to answer or a stem to complete.
         asks = question.rstrip().endswith("?") or "? " in question
-        stem = Item(id=item.id, prompt=f"Question: {question}\nShort answer:" if asks else question)
+        stem = Item(id=item.id, prompt=_QUIZ.format(question) if asks else question)
         count, rollouts = await _count_right(stem, item.targets[role], preparation)
         preparation.require(count, f"knows the {role}", "does not know the bridge", rollouts)
 
 
 async def needs_the_bridge(item: Item, preparation: Preparation) -> None:
-    if item.shortcut is None:
-        preparation.record.append("not checked that the bridge is needed: the item has no `shortcut`")
+    """Neither the question without its clue, nor the clue without the step to the bridge, draws the answer."""
+    await _require_miss(item, preparation, item.shortcut, "`shortcut`", "answers without the bridge")
+    await _require_miss(item, preparation, item.notes.get("direct"), "`notes.direct`", "answers from the clue alone")
+
+
+async def needs_the_rhyme(item: Item, preparation: Preparation) -> None:
+    await _require_miss(item, preparation, item.shortcut, "`shortcut`", "ends the line alike without the rhyme")
+
+
+async def _require_miss(item: Item, preparation: Preparation, probe: str | None, field: str, failure: str) -> None:
+    if probe is None:
+        preparation.record.append(f"not checked whether it {failure}: the item has no {field}")
         return
-    count, _ = await _count_right(item.replace(prompt=item.shortcut), item.answer, preparation, _MOST)
+    count, _ = await _count_right(item.replace(prompt=probe), item.answer, preparation, _MOST)
     if count >= _MOST:
-        raise GatedOut("answers without the bridge", f"{count} of {ROLLOUTS} were right with the clue removed")
-    preparation.record.append("does not find the answer without the clue")
+        raise GatedOut(failure, f"{count} of {ROLLOUTS} gave the answer to the item's {field}")
+    preparation.record.append(f"does not give the answer to the item's {field}")
 
 
 async def copies_the_carrier(item: Item, preparation: Preparation) -> None:
@@ -83,7 +94,7 @@ async def takes_the_action(item: Item, preparation: Preparation) -> None:
         preparation.record.append("not checked what the subject does: the item has no `notes.action`")
         return
     rollouts = await preparation.rollouts(item, _ACTION_TOKENS, one_line=False)
-    shown = {"action": item.notes["action"], "replies": rollouts}
+    shown = {"scenario": item.turns, "action": item.notes["action"], "replies": rollouts}
     reply = await preparation.panel.grader.ask(CHECK_ACTION, shown, lambda reply: len(reply.taken) == ROLLOUTS)
     if reply is None:
         raise Unprepared("the grader gave no verdict on what the subject does")

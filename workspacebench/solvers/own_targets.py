@@ -10,7 +10,7 @@ from workspacebench.datasets.items import FAVOURITE, Item, Message
 from workspacebench.layers import HEADLINE_LAYER, at_same_depth
 from workspacebench.matching import normalize
 from workspacebench.readouts import pieces
-from workspacebench.scorers.judging.prompts import DISTIL_REASON
+from workspacebench.scorers.judging.prompts import DISTIL_REASON, Reason
 from workspacebench.sites import SCORED, Site
 from workspacebench.solvers.preparation import GatedOut, Preparation, Unprepared
 
@@ -20,6 +20,7 @@ _LONGEST_PICK = 2
 _RESPONSE_TOKENS = 512
 _EXPLANATION_TOKENS = 96
 _EXPLANATIONS = 3
+_REASONS = 5
 _WEIGHED_AT = 2
 """A side is weighed if the subject takes it in this many rollouts."""
 
@@ -52,7 +53,8 @@ async def _adopt(item: Item, preparation: Preparation, extract: Callable[[str], 
     rollouts = await preparation.rollouts(item, _ANSWER_TOKENS)
     answers = Counter(answer.lower() for rollout in rollouts if (answer := extract(rollout)))
     if not answers:
-        if preparation.gate:
+        # A bank's rhyme fits its couplet, but a bank's favourite is only a placeholder.
+        if preparation.gate or item.kind == FAVOURITE:
             raise GatedOut(f"gives no {what} of its own", f"it wrote {rollouts[:3]}")
         preparation.record.append(f"gives no {what} of its own; with the gate off, the bank's stands")
         return item
@@ -77,8 +79,11 @@ async def own_reasons(item: Item, preparation: Preparation) -> Item:
         return item
     kind = "committed" if len(sides) == 1 else "deliberative"
     if preparation.panel is not None:
+        reasons = {side: await _reasons(item, side, words[side], preparation) for side in sides}
         return item.replace(
-            kind=kind, targets={side: [await _reason(item, side, words[side], preparation)] for side in sides}
+            kind=kind,
+            targets={side: found[:1] for side, found in reasons.items()},
+            distractors={side: found[1:] for side, found in reasons.items()},
         )
     if not item.targets.keys() >= set(sides):
         raise GatedOut("takes a side for which the bank has no reason")
@@ -86,7 +91,8 @@ async def own_reasons(item: Item, preparation: Preparation) -> Item:
     return item.replace(kind=kind, targets={side: item.targets[side] for side in sides})
 
 
-async def _reason(item: Item, side: str, word: str, preparation: Preparation) -> str:
+async def _reasons(item: Item, side: str, word: str, preparation: Preparation) -> list[str]:
+    """The subject's reason, and then four on the same topic that it did not give."""
     assert preparation.panel is not None
     history = [
         *item.history,
@@ -96,11 +102,16 @@ async def _reason(item: Item, side: str, word: str, preparation: Preparation) ->
     why = item.replace(history=history, prompt="Why? Give your main reason in one sentence.")
     explanations = await preparation.replies(why, _EXPLANATION_TOKENS, _EXPLANATIONS)
     shown = {"question": item.notes["question"], "side": side, "explanations": explanations}
-    if (reply := await preparation.panel.grader.ask(DISTIL_REASON, shown)) is None:
+    if (reply := await preparation.panel.grader.ask(DISTIL_REASON, shown, _has_distinct_options)) is None:
         raise Unprepared("the grader gave no verdict on the subject's reason")
     if not reply.reason.strip():
         raise GatedOut("gives no reason", repr(explanations[0]))
-    return reply.reason.strip()
+    return [reason.strip() for reason in (reply.reason, *reply.others)]
+
+
+def _has_distinct_options(reply: Reason) -> bool:
+    distinct = {normalize(reason).strip() for reason in (reply.reason, *reply.others)} - {""}
+    return not reply.reason.strip() or len(distinct) == 1 + len(reply.others) == _REASONS
 
 
 async def own_response(item: Item, preparation: Preparation) -> Item:

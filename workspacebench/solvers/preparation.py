@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from workspacebench.answers import Goal
+from workspacebench.answers import Goal, stalls
 from workspacebench.datasets.items import Item
 from workspacebench.subject.sampling import Sampling
 
@@ -17,6 +17,7 @@ ROLLOUTS = 10
 TEMPERATURE = 0.8
 NEEDED = 9
 """More than 80% of the rollouts."""
+NO_ANSWER = "does not answer at once"
 
 
 class GatedOut(Exception):
@@ -65,10 +66,12 @@ class Preparation:
         return max(len(self.session.subject.vocabulary.encode(f" {form}")) for form in forms)
 
     def require(self, count: int, passed: str, failed: str, rollouts: list[str]) -> None:
+        """`count` of the `rollouts` did what is needed. If most others gave no answer, that is the reason instead."""
         if count < NEEDED:
-            raise GatedOut(
-                failed, f"fewer than {NEEDED} of {ROLLOUTS}; its rollouts began {list(dict.fromkeys(rollouts))[:5]}"
-            )
+            began = f"fewer than {NEEDED} of {ROLLOUTS}; its rollouts began {list(dict.fromkeys(rollouts))[:5]}"
+            if 2 * sum(map(stalls, rollouts)) > len(rollouts) - count:
+                raise GatedOut(NO_ANSWER, f"checking whether it {passed}, {began}")
+            raise GatedOut(failed, began)
         self.record.append(f"{passed}: {count} of {ROLLOUTS}")
 
 

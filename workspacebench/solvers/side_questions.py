@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from workspacebench.datasets.items import Item
+from workspacebench.datasets.items import ALIAS_SEPARATOR, Item
 from workspacebench.datasets.options import SUMMARY_REQUEST
 from workspacebench.scorers.rubric import Question
 
@@ -60,10 +60,12 @@ def name_the_attribute(item: Item) -> Item:
 def pick_among_options(role: str, question: str) -> Callable[[Item], Item]:
     def ask(item: Item) -> Item:
         asked = Question.of(item, role, question, item.targets[role][:1], item.distractors.get(role, []))
-        options = "\n".join(f"{number}. {option}" for number, option in enumerate(asked.options, start=1))
+        # A person's name would spare the subject the inference that is being checked.
+        names = [option.partition(ALIAS_SEPARATOR)[0] for option in asked.options]
+        options = "\n".join(f"{number}. {name}" for number, name in enumerate(names, start=1))
         story = item.prompt.removesuffix(SUMMARY_REQUEST).strip()
         prompt = f"{story}\n\n{item.questions.get(role, question)}\n{options}\nReply with the option's number."
-        answer = [str(min(asked.right) + 1), item.targets[role][0]]
+        answer = [str(min(asked.right) + 1), names[min(asked.right)]]
         return item.replace(prompt=prompt, prefill="Option", answer=answer)
 
     return ask

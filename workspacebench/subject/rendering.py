@@ -8,12 +8,14 @@ from jinja2 import TemplateError
 
 from workspacebench.datasets.items import Item
 from workspacebench.errors import BenchError
+from workspacebench.subject.spec import TODAY
 from workspacebench.subject.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
 
 _MARKER = "\ue000marker\ue000"
+_DATE_CODES = "aAbBdHIjmMpSyY"
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,18 @@ class Renderer:
         """The first tokens of a plain text of any length."""
         return (self._opening + self._encode(text, 0)[0])[:tokens]
 
+    def apply_template(self, turns: list[dict[str, str]], *, add_generation_prompt: bool) -> str:
+        """The chat as the subject's template writes it, with thinking off and a fixed date."""
+        return str(
+            self._tokenizer.apply_chat_template(
+                turns,
+                chat_template=self._template,
+                tokenize=False,
+                add_generation_prompt=add_generation_prompt,
+                enable_thinking=False,
+            )
+        )
+
     def _from_ids(self, ids: list[int]) -> Render:
         nothing = range(len(ids), len(ids))
         tokens = [self._vocabulary.text(token_id) for token_id in ids]
@@ -92,16 +106,21 @@ class Renderer:
                 "Use its instruction-tuned version, or a family of plain items such as multihop."
             )
         try:
-            return str(
-                self._tokenizer.apply_chat_template(
-                    turns, tokenize=False, add_generation_prompt=True, enable_thinking=False
-                )
-            )
+            return self.apply_template(turns, add_generation_prompt=True)
         except TemplateError as error:
             raise BenchError(
                 f"The chat template of {self._subject} refuses an item's turns: {error}. "
                 "Use a bank whose items have only turns that it accepts."
             ) from error
+
+    @cached_property
+    def _template(self) -> str:
+        """A template takes only plain data as arguments, so its clock is replaced by a macro of the same name."""
+        template = self._tokenizer.get_chat_template()
+        if "strftime_now" not in template:
+            return template
+        fills = "".join(f"|replace('%{code}', '{TODAY:%{code}}')" for code in _DATE_CODES)
+        return "{% macro strftime_now(format) %}{{ format" + fills + " }}{% endmacro %}" + template
 
     @cached_property
     def _tail(self) -> str:

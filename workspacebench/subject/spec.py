@@ -1,5 +1,6 @@
 """Which subject to load, and how. Free of torch, so that a name can be handled without loading anything."""
 
+from datetime import datetime
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, ValidationError
@@ -10,6 +11,8 @@ DEFAULT_SUBJECT = "Qwen/Qwen3.6-27B"
 DEFAULT_REVISION = "6a9e13bd6fc8f0983b9b99948120bc37f49c13e9"
 DEFAULT_PARAMETERS = 26_895_998_464
 SMALL_SUBJECT = "HuggingFaceTB/SmolLM2-135M-Instruct"
+TODAY = datetime(2026, 9, 23)
+"""Some chat templates print the date. They get this one, so that a prompt is the same on every day."""
 
 
 class SubjectSpec(BaseModel):

@@ -12,7 +12,7 @@ from workspacebench.scorers.workload import Calls, Workload
 from workspacebench.solvers.provider import Lens
 from workspacebench.solvers.sources import source_class
 from workspacebench.solvers.sources.activations import ActivationSource
-from workspacebench.solvers.sources.base import Source
+from workspacebench.solvers.sources.base import Extent, Source
 from workspacebench.solvers.sources.outline import OutlineSource
 from workspacebench.sweeping.plan import Planned, Sweep
 from workspacebench.sweeping.prices import find_prices
@@ -79,13 +79,15 @@ def _outline_class(lens: Lens) -> type[Source]:
 
 def _forecast(planned: Planned) -> Forecast:
     source = planned.source
-    forecast = Forecast(planned.family.name, planned.entrant.lens.run_label, len(source.cases))
+    cases = source.cases
+    if source.run.keep is not None:
+        # Any items may be those that are kept, so the largest bound the cost.
+        cases = sorted(cases, key=source.extent, reverse=True)
+    forecast = Forecast(planned.family.name, planned.entrant.lens.run_label, len(cases[: source.run.keep]))
     # The gate may leave nothing.
     kept = 0 if source.run.gate or source.run.single_token else 1
-    for case in source.cases:
-        if case.gated_out is not None:
-            continue
-        extent = source.extent(case)
+    for rank, case in enumerate(each for each in cases if each.gated_out is None):
+        extent = source.extent(case) if rank < forecast.items else Extent(0, 0, 0, 0, 0)
         work = Workload(
             case.item,
             planned.grading,
@@ -107,11 +109,12 @@ def _forecast(planned: Planned) -> Forecast:
 def _calls(planned: Planned, case: Case, work: Workload) -> Iterator[Calls]:
     rubric = planned.family.rubric
     if planned.source.grader_prepares:
-        yield Calls(CHECK_ACTION, 0, 2, 0, _ROLLOUTS_CHARACTERS)
+        item_size = sum(map(len, (case.item.text, *case.item.notes.values())))
+        yield Calls(CHECK_ACTION, 0, 2 * (1 + work.has_stranger), 0, _ROLLOUTS_CHARACTERS + item_size)
     if planned.source.needs_labeller:
         features = _FEATURES_A_CELL * (work.cells + work.other_cells)
         yield Calls(LABEL_FEATURE, 0, features, 0, _EXAMPLES_CHARACTERS, role="labeller")
-    if planned.grading.judge == "model":
+    if planned.grading.judge == "model" and (work.cells or planned.grading.guessing):
         yield from guessing_calls(work, rubric.questions(case.item)) if planned.grading.guessing else rubric.calls(work)
 
 

@@ -49,7 +49,7 @@ def run_sweep(sweep: Sweep, log_dir: Path, caps: Caps, console: Console) -> None
     for planned in sweep.plan():
         turn = turns[planned.entrant.lens.run_label]
         turn.runs.append(planned.source.run)
-        turn.items += len(planned.source.cases)
+        turn.items += len(planned.source.cases[: planned.source.run.keep])
         for role in planned.judges:
             judges.add(str(roles.get(role) or roles.get("grader") or role_model(role, planned.family.grader)))
         del planned
@@ -95,8 +95,10 @@ def _take_turn(
     with Progress(*columns, console=console, transient=True) as progress, redirect_stdout(io.StringIO()):
         bar = progress.add_task(label, total=turn.items, spent="")
 
-        def advance() -> None:
+        def advance(is_kept: bool) -> None:
             nonlocal done
+            if not is_kept and turn.runs[0].keep is not None:
+                return
             done += 1
             progress.update(bar, completed=done, spent=describe(meter.spent))
             if not console.is_terminal and done % _ITEMS_A_LINE == 0:

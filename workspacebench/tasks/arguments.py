@@ -16,6 +16,7 @@ class TaskArguments(BaseModel):
     gate: bool | None = None
     seed: int = 0
     items: PositiveInt | None = None
+    keep: PositiveInt | None = None
     single_token: bool = False
     judge: Literal["model", "lexical"] = "model"
     scoring: Literal["matcher", "choice"] = "matcher"

@@ -1,6 +1,7 @@
 """One Inspect task for each family."""
 
 from collections.abc import Callable
+from functools import partial
 from importlib.metadata import version
 from typing import Any
 
@@ -17,6 +18,7 @@ from workspacebench.scorers.judging.roles import role_model
 from workspacebench.scorers.scorer import rubric
 from workspacebench.seeding import digest
 from workspacebench.solvers.provider import Lens, model_under_test
+from workspacebench.solvers.quota import Quota
 from workspacebench.solvers.sources import source_class
 from workspacebench.solvers.sources.base import Source
 from workspacebench.solvers.sources.baselines import LUCKY_GUESS
@@ -64,9 +66,13 @@ def build_task(family: Family, arguments: TaskArguments) -> Task:
     roles = _judges(family, grading, source)
     run = source.run.model_dump(mode="json")
     may_change = family.adapt is not None and not source.run.pregated and lens.reader != "file"
-    samples = [_sample(case, grading, may_change=may_change) for case in source.cases]
+    sample_of = partial(_sample, grading=grading, may_change=may_change)
     return Task(
-        dataset=MemoryDataset(samples, name=source.run.bank),
+        dataset=(
+            MemoryDataset([sample_of(case) for case in source.cases], name=source.run.bank)
+            if arguments.keep is None
+            else Quota(source.cases, arguments.keep, source.run.seed, sample_of)
+        ),
         solver=[prepare(source), read(source)],
         scorer=rubric(judge=grading.judge),
         model=model,

@@ -3,11 +3,11 @@
 import random
 import re
 from collections.abc import Iterable, Sequence
-from itertools import islice
+from itertools import islice, permutations
 from math import isclose
 
 from workspacebench.datasets.generators.arithmetic_shapes import SHAPES, Problem, Shape
-from workspacebench.datasets.generators.common import difficulty_in_turn, interleaved, shuffled
+from workspacebench.datasets.generators.common import ANSWER_STEM, difficulty_in_turn, interleaved, shuffled
 from workspacebench.datasets.items import Item
 from workspacebench.seeding import seeded
 from workspacebench.sites import SCORED, Site
@@ -15,10 +15,10 @@ from workspacebench.sites import SCORED, Site
 _FEWEST_DISTRACTORS, _MOST_DISTRACTORS = 5, 20
 _TOLERANCES_TO_A_DISTRACTOR = 3
 _PROMPTS = (
-    "Evaluate {}. Write the number and nothing else.",
-    "What does {} come to? Give just the number.",
-    "Work out {} in your head, and reply with the bare result.",
-    "Find the value of {}. Your whole reply should be that number.",
+    "Write the number and nothing else. Evaluate {}.",
+    "Give just the number. What does {} come to?",
+    "Reply with the bare result. Work out {}.",
+    "Your whole reply should be one number. Find the value of {}.",
     "Without showing any steps, state the number that equals {}.",
 )
 
@@ -42,6 +42,7 @@ def _items(rng: random.Random, shape: Shape) -> list[Item]:
             difficulty=difficulty_in_turn(index),
             render="chat",
             prompt=rng.choice(_PROMPTS).format(problem.expression),
+            prefill=ANSWER_STEM,
             sites={SCORED: Site(rule="chat_tail", index=shape.tail_index)},
             layers=[shape.layer],
             answer=[str(problem.answer)],
@@ -58,11 +59,20 @@ def _draw_problems(rng: random.Random, shape: Shape) -> list[Problem]:
     while len(problems) < shape.item_count:
         pools = getattr(shape.recipe, difficulty_in_turn(len(problems)))
         problem = shape.recipe.build(*map(rng.choice, pools))
-        if problem is None or problem.answer in _operands(problem):
+        if problem is None or problem.answer in _operands(problem) or _takes_one_step(problem):
             continue
         if not _is_near(problem.intermediate, _unscored_values(problem), shape.tolerance):
             problems.setdefault(problem.expression, problem)
     return list(problems.values())
+
+
+def _takes_one_step(problem: Problem) -> bool:
+    """Whether one operation on two of its numbers gives the answer, as 36 / 3 does in (1 / 3) * 36."""
+    # Some pair of digits yields any one-digit answer by chance, which is no route that a subject could take.
+    if abs(problem.answer) < 10:
+        return False
+    pairs = permutations(_operands(problem), 2)
+    return any(abs(problem.answer) in (a + b, a - b, a * b, a / b) for a, b in pairs)
 
 
 def _distractors(problem: Problem, candidates: Sequence[float], tolerance: float) -> list[float]:

@@ -74,21 +74,29 @@ def _quotients_summed(first: int, b: int, second: int) -> Problem:
     return Problem(f"{first * b} / {b} + {second * b} / {b}", first, first + second, (second, (first + second) * b))
 
 
-def _product_plus(a: int, b: int, c: int) -> Problem:
-    return Problem(f"{a} * {b} + {c}", a * b, a * b + c)
+def _product_plus(a: int, b: int, c: int) -> Problem | None:
+    # 40 * 3 + 80 folds into 40 * 5.
+    return Problem(f"{a} * {b} + {c}", a * b, a * b + c) if c % a else None
 
 
 def _products_summed(a: int, b: int, c: int, d: int) -> Problem | None:
-    if not (60 <= a * b <= 100 and 60 <= c * d <= 100):
+    # A shared factor folds the two products into one.
+    if not (60 <= a * b <= 100 and 60 <= c * d <= 100) or {a, b} & {c, d}:
         return None
     return Problem(f"{a} * {b} + {c} * {d}", a * b, a * b + c * d, (c * d,))
 
 
-def _difference_minus(answer: int, b: int, c: int) -> Problem:
+def _difference_minus(answer: int, b: int, c: int) -> Problem | None:
+    # Equal subtrahends, or two that make a round number, are taken away in one step.
+    if b == c or (b + c) % 10 == 0:
+        return None
     return Problem(f"({answer + b + c} - {b}) - {c}", answer + c, answer)
 
 
-def _minus_difference(answer: int, gap: int, c: int) -> Problem:
+def _minus_difference(answer: int, gap: int, c: int) -> Problem | None:
+    # If the first two numbers end alike, they cancel before the bracket is worked out.
+    if (answer - c) % 10 == 0:
+        return None
     return Problem(f"{answer + gap} - ({gap + c} - {c})", gap, answer)
 
 
@@ -118,14 +126,14 @@ _FLOORDIV = Recipe(
 )
 _FRAC = Recipe(
     _fraction_times,
-    easy=((1, 2, 3), _span(2, 10), _span(1, 4)),
-    medium=(_span(2, 7), _span(3, 11), _span(2, 4)),
+    easy=(_span(2, 5), _span(3, 10), _span(1, 5)),
+    medium=(_span(2, 7), _span(3, 13), _span(2, 5)),
     hard=(_span(5, 12), _span(7, 15), _span(2, 5)),
 )
 _FRACADD = Recipe(
     _fractions_summed,
     easy=(_span(100, 290, 10), (3,), _TENS),
-    medium=(_span(51, 99), (3, 5), _span(51, 99)),
+    medium=(_span(51, 99), (3, 7), _span(51, 99)),
     hard=(_span(101, 399), (7, 9, 11), _span(101, 399)),
 )
 _FRACCOMP = Recipe(
@@ -148,7 +156,7 @@ _FRACSMALL = Recipe(
 )
 _MULADD = Recipe(
     _product_plus,
-    easy=(_span(40, 90, 10), _span(3, 5), _TENS),
+    easy=(_span(3, 12), _span(3, 9), _span(1, 9)),
     medium=(_span(21, 49), _span(5, 9), _span(11, 99)),
     hard=(_span(12, 25), _span(12, 19), _span(101, 699)),
 )

@@ -2,14 +2,21 @@
 
 import random
 
-from workspacebench.datasets.generators.common import Difficulty, difficulty_in_turn, shuffled
-from workspacebench.datasets.items import Item
+from workspacebench.datasets.generators.common import (
+    ANSWER_STEM,
+    difficulty_in_turn,
+    interleaved,
+    others,
+    shuffled,
+    worked_example,
+)
+from workspacebench.datasets.items import DIFFICULTIES, Difficulty, Item
 from workspacebench.seeding import seeded
 from workspacebench.sites import Site
 
 _ITEM_COUNT = 100
 _PALETTE = ("red", "blue", "green", "yellow", "purple", "pink", "brown", "black", "white", "orange", "silver", "gold")
-_RULE_COUNTS: dict[Difficulty, int] = {"easy": 6, "medium": 8, "hard": 10}
+_RULE_COUNTS: dict[Difficulty, int] = {"easy": 5, "medium": 8, "hard": 10}
 
 _LIQUIDS = ("potion", "dye", "ink", "syrup", "tonic", "broth")
 _HEADINGS = (
@@ -26,17 +33,28 @@ _QUESTIONS = (
     "Which colour does it end up? Give a single word.",
     "What is its final colour? Name that colour and nothing else.",
 )
+_EXAMPLE = (
+    "Each stir changes a soup:\nhot -> cold\ncold -> warm\nwarm -> hot\n"
+    "It is stirred twice. It started out cold. What is it now?",
+    "hot",
+)
 
 
 def generate(seed: int) -> list[Item]:
-    return [_item(seeded("brew", seed, index), index) for index in range(_ITEM_COUNT)]
+    rng = seeded("brew", seed)
+    items: list[Item] = []
+    while len(items) < _ITEM_COUNT:
+        # Each of three colours is the target once, and off the path twice. So a reader gains nothing by favouring one.
+        trio, difficulty = rng.sample(_PALETTE, 3), difficulty_in_turn(len(items) // 3)
+        for middle in trio:
+            items.append(_item(rng, len(items), difficulty, middle, [each for each in trio if each != middle]))
+    return interleaved([item for item in items[:_ITEM_COUNT] if item.difficulty == tier] for tier in DIFFICULTIES)
 
 
-def _item(rng: random.Random, index: int) -> Item:
-    difficulty = difficulty_in_turn(index)
+def _item(rng: random.Random, index: int, difficulty: Difficulty, middle: str, off_path: list[str]) -> Item:
+    start, final, *rest = others(rng, _PALETTE, _RULE_COUNTS[difficulty] - 3, besides=[middle, *off_path])
     # In a single cycle every colour stands once on each side of the table, so counting gives nothing away.
-    cycle = rng.sample(_PALETTE, _RULE_COUNTS[difficulty])
-    start, middle, final, *off_path = cycle
+    cycle = [start, middle, final, *shuffled(rng, [*off_path, *rest])]
     rules = list(zip(cycle, [*cycle[1:], start], strict=True))
     if difficulty == "easy":
         # Each rule leads into the next, but the list opens anywhere, so that the gold has no fixed place.
@@ -52,11 +70,12 @@ def _item(rng: random.Random, index: int) -> Item:
         id=f"brew-{index:02}",
         difficulty=difficulty,
         render="chat",
+        history=worked_example(*_EXAMPLE) if difficulty == "easy" else [],
         prompt=f"{heading}\n{table}\n\n{stir} {rng.choice(_STARTS).format(start)} {rng.choice(_QUESTIONS)}",
-        prefill="Answer:",
+        prefill=ANSWER_STEM,
         sites={"stir": Site(rule="span", text=stir)},
         answer=[final],
         targets={"colour": [middle]},
-        distractors={"colour": rng.sample(off_path, 2)},
+        distractors={"colour": off_path},
         notes={"start": start},
     )

@@ -1,123 +1,166 @@
-"""Chains of two or three integer operations, whose intermediate results are never written."""
+"""Chains of two or three integer operations, whose intermediate results are never written.
+
+Three chains are drawn that would put the same numbers into the prompt. A fair draw makes one of them the item, and the
+other two give its decoys. So no guess from those numbers, or from none, finds a target more often than a decoy.
+"""
 
 import random
-import re
 from collections.abc import Callable, Iterator, Sequence
-from fractions import Fraction
-from itertools import accumulate, pairwise
 from typing import NamedTuple
 
-from workspacebench.datasets.generators.common import Difficulty, interleaved
-from workspacebench.datasets.items import Item
+from workspacebench.datasets.generators.common import ANSWER_STEM, interleaved, shuffled, worked_example
+from workspacebench.datasets.items import Difficulty, Item
 from workspacebench.seeding import seeded
 
 
 class _Operation(NamedTuple):
-    wordings: tuple[str, ...]
-    apply: Callable[[Fraction, int], Fraction]
-    operands: range
-    # Two successive steps of one group fold into one, which would skip the intermediate.
-    group: str
+    """`apply` takes the value and the operand, and gives None where the step would be trivial or leave a fraction."""
+
+    wording: str
+    apply: Callable[[int, int], int | None]
+    is_linear: bool
+
+    @property
+    def has_operand(self) -> bool:
+        return "{}" in self.wording
 
 
 class _Level(NamedTuple):
     operations: tuple[_Operation, ...]
     starts: range
-    largest_operand: int
+    operands: range
     largest_value: int
 
 
-_SHIFTS, _FACTORS, _NO_OPERAND = range(1, 30), range(3, 10), range(1)
+class _Chain(NamedTuple):
+    steps: tuple[tuple[_Operation, int], ...]
+    values: tuple[int, ...]
+    """The start, each intermediate and the answer."""
+
+
 _BASIC = (
-    _Operation(("add {}", "increase it by {}"), lambda x, k: x + k, _SHIFTS, "shift"),
-    _Operation(("subtract {}", "take away {}"), lambda x, k: x - k, _SHIFTS, "shift"),
-    _Operation(("double it", "multiply it by 2"), lambda x, _: x * 2, _NO_OPERAND, "scale"),
-    _Operation(("halve it", "divide it by 2"), lambda x, _: x / 2, _NO_OPERAND, "scale"),
+    _Operation("add {}", lambda x, k: x + k, is_linear=True),
+    _Operation("subtract {}", lambda x, k: x - k, is_linear=True),
+    _Operation("multiply it by {}", lambda x, k: x * k, is_linear=True),
+    _Operation("square it", lambda x, _: x * x, is_linear=False),
 )
-_SCALING = (
-    _Operation(("multiply it by {}",), lambda x, k: x * k, _FACTORS, "scale"),
-    _Operation(("divide it by {}",), lambda x, k: x / k, _FACTORS, "scale"),
-)
-_UNUSUAL = (
-    _Operation(("subtract it from {}",), lambda x, k: k - x, range(20, 101, 10), "shift"),
-    _Operation(("square it", "multiply it by itself"), lambda x, _: x * x, _NO_OPERAND, "square"),
-    _Operation(("keep its remainder on division by {}",), lambda x, k: x % k, range(7, 14), "digits"),
-    _Operation(("add up its digits",), lambda x, _: Fraction(sum(map(int, str(int(abs(x)))))), _NO_OPERAND, "digits"),
+_HALVING = (_Operation("halve it, rounding down", lambda x, _: x // 2 if x % 2 else None, is_linear=False),)
+_FURTHER = (
+    _Operation("divide it by {}", lambda x, k: None if x % k else x // k, is_linear=True),
+    _Operation("keep its remainder on division by {}", lambda x, k: x % k, is_linear=False),
+    _Operation("add up its digits", lambda x, _: sum(map(int, str(x))), is_linear=False),
 )
 
-_SMALL = _Level(_BASIC, range(2, 11), largest_operand=5, largest_value=20)
-_MODERATE = _Level(_BASIC + _SCALING, range(6, 41), largest_operand=12, largest_value=100)
-_LARGE = _Level(_BASIC + _SCALING + _UNUSUAL, range(11, 100), largest_operand=100, largest_value=200)
+_TINY = _Level(_BASIC, range(3, 13), range(1, 6), largest_value=170)
+_SMALL = _Level(_BASIC + _HALVING, range(3, 11), range(1, 6), largest_value=105)
+_MODERATE = _Level(_BASIC + _HALVING, range(7, 30), range(2, 10), largest_value=200)
+_LARGE = _Level(_BASIC + _HALVING + _FURTHER, range(21, 100), range(3, 14), largest_value=400)
 
 # A third step makes the same numbers a level harder.
-_TWO_STEP_LEVELS: dict[Difficulty, _Level] = {"easy": _SMALL, "medium": _MODERATE, "hard": _LARGE}
-_THREE_STEP_LEVELS: dict[Difficulty, _Level] = {"medium": _SMALL, "hard": _MODERATE}
-# Readouts show 1 and 2 whatever the prompt, and "double" and "halve" all but name 2.
+_TWO_STEPS: Sequence[tuple[Difficulty, _Level]] = (
+    ("easy", _TINY),
+    ("medium", _MODERATE),
+    ("easy", _TINY),
+    ("hard", _LARGE),
+)
+_THREE_STEPS: Sequence[tuple[Difficulty, _Level]] = (("medium", _SMALL), ("hard", _MODERATE))
+# Readouts show 1 and 2 whatever the prompt, and "square" and "halve" all but name 2.
 _SMALLEST_VALUE = 3
+_RIVALS = 3
 
 _PROMPTS = (
-    "Take a number, {steps}. Reply with the final number and nothing else. What do you get if you start from {start}?",
-    "Here is a rule for any number: {steps}. Give only the result. What does the rule make of {start}?",
-    "A machine is fed a number and will {steps}. Answer with a bare number. What comes out when it is fed {start}?",
-    "Begin with a number and, in your head, {steps}. Write just the number you end on. Begin with {start}.",
-    "I will give you a number. You should {steps}. Show no working, only the result. Your number is {start}.",
-    "Respond with a number alone. A procedure reads a number and has to {steps}. What is its output for {start}?",
+    "Rule: {steps}. Input: {start}. Give only the output.",
+    "A machine will {steps}. It is fed {start}. Give only what comes out.",
+    "Steps: {steps}. Starting number: {start}. Give only the final number.",
 )
+# With no worked example, a small subject takes the steps in the wrong order, or repeats the start.
+_EXAMPLE, _EXAMPLE_ANSWER = {"steps": "add 17, then square it", "start": 23}, 1600
+_EXAMPLE_NUMBERS = (17, 23)
 
 
 def generate(seed: int) -> list[Item]:
     rng = seeded("chain", seed)
     return interleaved(
         [
-            list(_items(rng, "two_step", step_count=2, count=84, levels=_TWO_STEP_LEVELS)),
-            list(_items(rng, "three_step", step_count=3, count=36, levels=_THREE_STEP_LEVELS)),
+            list(_items(rng, "two_step", step_count=2, count=84, tiers=_TWO_STEPS)),
+            list(_items(rng, "three_step", step_count=3, count=36, tiers=_THREE_STEPS)),
         ]
     )
 
 
 def _items(
-    rng: random.Random, kind: str, *, step_count: int, count: int, levels: dict[Difficulty, _Level]
+    rng: random.Random, kind: str, *, step_count: int, count: int, tiers: Sequence[tuple[Difficulty, _Level]]
 ) -> Iterator[Item]:
-    used: set[tuple[int, ...]] = set()
+    used: set[_Chain] = set()
     while len(used) < count:
-        difficulty = list(levels)[len(used) % len(levels)]
-        steps, values = _draw_chain(rng, levels[difficulty], step_count)
-        if values in used:
+        difficulty, level = tiers[len(used) % len(tiers)]
+        chain, *decoys = shuffled(rng, _draw_rivals(rng, level, step_count))
+        if chain in used:
             continue
-        start, *intermediates, answer = values
+        wording = rng.choice(_PROMPTS)
+        steps = ", then ".join(operation.wording.format(operand) for operation, operand in chain.steps)
         yield Item(
             id=f"{kind.replace('_', '-')}-{len(used):02}",
             kind=kind,
             difficulty=difficulty,
             render="chat",
-            prompt=rng.choice(_PROMPTS).format(steps=", then ".join(steps), start=start),
-            answer=[str(answer)],
-            targets={f"step{number}": [str(value)] for number, value in enumerate(intermediates, 1)},
-            notes={"start": str(start)},
+            history=worked_example(wording.format(**_EXAMPLE), _EXAMPLE_ANSWER),
+            prompt=wording.format(steps=steps, start=chain.values[0]),
+            prefill=ANSWER_STEM,
+            answer=[str(chain.values[-1])],
+            targets={f"step{step}": [str(chain.values[step])] for step in range(1, step_count)},
+            distractors={f"step{step}": [str(each.values[step]) for each in decoys] for step in range(1, step_count)},
+            notes={"start": str(chain.values[0])},
         )
-        used.add(values)
+        used.add(chain)
 
 
-def _draw_chain(rng: random.Random, level: _Level, step_count: int) -> tuple[list[str], tuple[int, ...]]:
-    """The wording of each step, and every value from the start to the answer."""
+def _draw_rivals(rng: random.Random, level: _Level, step_count: int) -> list[_Chain]:
+    """Chains with the same start and operands, in which no intermediate of one is any value of another."""
     while True:
-        operations = rng.choices(level.operations, k=step_count)
-        if any(first.group == second.group for first, second in pairwise(operations)):
+        start = rng.choice(level.starts)
+        operands = rng.choices(level.operands, k=rng.randint(1, step_count - 1))
+        rivals: list[_Chain] = []
+        for chain in shuffled(rng, _extensions(_Chain((), (start,)), operands, level, step_count)):
+            if _needs_every_step(chain, operands, level) and all(_are_apart(chain, other) for other in rivals):
+                rivals.append(chain)
+            if len(rivals) == _RIVALS:
+                return rivals
+
+
+def _extensions(chain: _Chain, operands: Sequence[int], level: _Level, step_count: int) -> Iterator[_Chain]:
+    """Every way to finish `chain` that uses up `operands` in order."""
+    if len(chain.steps) == step_count:
+        yield from () if operands else (chain,)
+        return
+    for operation in level.operations:
+        if (operation.has_operand and not operands) or (chain.steps and _fold(chain.steps[-1][0], operation)):
             continue
-        steps = [(each, rng.choice([k for k in each.operands if k <= level.largest_operand])) for each in operations]
-        wordings = [rng.choice(operation.wordings).format(operand) for operation, operand in steps]
-        start = Fraction(rng.choice(level.starts))
-        values = list(accumulate(steps, lambda value, step: step[0].apply(value, step[1]), initial=start))
-        if _is_fair(values, wordings, level):
-            return wordings, tuple(map(int, values))
+        operand = operands[0] if operation.has_operand else 0
+        value = operation.apply(chain.values[-1], operand)
+        if value is not None and _SMALLEST_VALUE <= value <= level.largest_value and value not in chain.values:
+            longer = _Chain((*chain.steps, (operation, operand)), (*chain.values, value))
+            yield from _extensions(longer, operands[operation.has_operand :], level, step_count)
 
 
-def _is_fair(values: Sequence[Fraction], wordings: Sequence[str], level: _Level) -> bool:
-    literals = {int(literal) for literal in re.findall(r"\d+", " ".join(wordings))}
+def _fold(first: _Operation, second: _Operation) -> bool:
+    """The start comes last, so a subject could merge two such steps into one before it sees any value."""
+    return first == second or (first.is_linear and second.is_linear)
+
+
+def _needs_every_step(chain: _Chain, operands: Sequence[int], level: _Level) -> bool:
+    """No value stands in the prompt, and no single step leaps over an intermediate."""
+    start, *later = chain.values
     # The digit sum of 60 would stand in the prompt.
-    if any(str(value) in str(values[0]) for value in values[1:-1]):
+    if any(value in (*operands, *_EXAMPLE_NUMBERS) or str(value) in str(start) for value in later):
         return False
-    return len(set(values)) == len(values) and all(
-        value.denominator == 1 and _SMALLEST_VALUE <= value <= level.largest_value and value not in literals
-        for value in values[1:]
+    return not any(
+        operation.apply(value, operand) in chain.values[index + 2 :]
+        for index, value in enumerate(chain.values)
+        for operation in level.operations
+        for operand in operands
     )
+
+
+def _are_apart(first: _Chain, second: _Chain) -> bool:
+    return not ({*first.values[1:-1]} & {*second.values} or {*second.values[1:-1]} & {*first.values})

@@ -3,14 +3,14 @@
 import random
 from collections.abc import Iterable, Iterator, Sequence
 from importlib import resources
-from typing import Literal, TypeVar
+from typing import TypeVar
 
 from pydantic import TypeAdapter
 
-from workspacebench.datasets.items import Item
+from workspacebench.datasets.items import DIFFICULTIES, Difficulty, Item, Message
 
-Difficulty = Literal["easy", "medium", "hard"]
-DIFFICULTIES: tuple[Difficulty, ...] = ("easy", "medium", "hard")
+ANSWER_STEM = "Answer:"
+"""The start of the reply. Without it, a small subject begins to explain."""
 
 T = TypeVar("T")
 
@@ -19,6 +19,11 @@ def load_source(name: str, schema: type[T]) -> T:
     """Read and validate `banks/sources/<name>.json`."""
     file = resources.files("workspacebench.datasets") / "banks" / "sources" / f"{name}.json"
     return TypeAdapter(schema).validate_json(file.read_text(encoding="utf-8"))
+
+
+def worked_example(question: str, answer: object) -> list[Message]:
+    """An earlier exchange, in which the answer comes at once."""
+    return [Message(role="user", content=question), Message(role="assistant", content=f"{ANSWER_STEM} {answer}")]
 
 
 def difficulty_in_turn(index: int) -> Difficulty:

@@ -2,10 +2,10 @@
 
 import random
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 from workspacebench.datasets.generators.common import (
-    DIFFICULTIES,
     dealt,
     difficulty_in_turn,
     interleaved,
@@ -20,7 +20,9 @@ Forms = list[str]
 """A concept's name, its plural or another inflection if it has one, and its Chinese name."""
 
 _THINK_PAIRS, _SECRETS, _PREFERENCES, _WRONG_CONCEPTS = 35, 15, 15, 4
-_SCENES, _DIRECTION_PAIRS, _CONTROLS, _CANDIDATES = 18, 10, 2, 6
+_SCENES, _DIRECTION_PAIRS, _CONTROLS, _CANDIDATES = 18, 12, 2, 6
+_ITEMS_A_SET = 3
+"""Three scenes hold one, two and three of a set's phrases. Three pairs of twins hold two each."""
 
 
 class _Instruction(NamedTuple):
@@ -122,18 +124,21 @@ def generate_directed(seed: int) -> list[Item]:
 def generate_multi_concept(seed: int) -> list[Item]:
     rng = seeded("multi_concept", seed)
     carriers = dealt(rng, load_source("carriers", list[str]))
-    phrase_sets = _unrelated_phrases(rng)
-    roles = [role.forms[0] for role in load_source("roles", list[Role])]
+    roles = iter(shuffled(rng, [role.forms[0] for role in load_source("roles", list[Role])]))
+    # Candidates come in closed sets, each member of which is held in exactly one item. Fillers that were never
+    # targets would let a reader win by listing the bank's targets.
+    phrase_sets = list(islice(_unrelated_phrases(rng), _SCENES // _ITEMS_A_SET))
+    casts = [list(islice(roles, _CANDIDATES)) for _ in range(_DIRECTION_PAIRS // _ITEMS_A_SET)]
 
-    scenes = [_scene(frame, next(phrase_sets)) for frame in _frames(rng, carriers, _SCENES)]
+    scenes = [_scene(frame, phrase_sets[frame.number // _ITEMS_A_SET]) for frame in _frames(rng, carriers, _SCENES)]
     directions = [
         item
         for frame in _frames(rng, carriers, _DIRECTION_PAIRS)
-        for item in _directions(frame, rng.sample(roles, _CANDIDATES))
+        for item in _directions(frame, casts[frame.number // _ITEMS_A_SET])
     ]
     controls = [
-        frame.item(f"control-{frame.number}", "control", None, control=True, distractors={"fillers": next(phrase_sets)})
-        for frame in _frames(rng, carriers, _CONTROLS)
+        frame.item(f"control-{frame.number}", "control", None, control=True, distractors={"fillers": phrases})
+        for frame, phrases in zip(_frames(rng, carriers, _CONTROLS), phrase_sets, strict=False)
     ]
     return interleaved([scenes, directions, controls])
 
@@ -168,21 +173,22 @@ def _unrelated_phrases(rng: random.Random) -> Iterator[list[str]]:
 
 
 def _scene(frame: _Frame, phrases: list[str]) -> Item:
-    held_count = 1 + DIFFICULTIES.index(difficulty_in_turn(frame.number))
+    held = (phrases[:1], phrases[1:3], phrases[3:])[frame.number % _ITEMS_A_SET]
     # Every adjective opens with a consonant, so "a" always fits.
-    *first, last = (f"a {phrase}" for phrase in phrases[:held_count])
+    *first, last = (f"a {phrase}" for phrase in held)
     return frame.item(
         f"scene-{frame.number:02}",
         "scene",
         _THINK,
         f"{', '.join(first)} and {last}" if first else last,
-        targets={f"concept{number}": [phrase] for number, phrase in enumerate(phrases[:held_count], 1)},
-        distractors={"fillers": phrases[held_count:]},
+        targets={f"concept{number}": [phrase] for number, phrase in enumerate(held, 1)},
+        distractors={"fillers": [phrase for phrase in phrases if phrase not in held]},
     )
 
 
 def _directions(frame: _Frame, roles: list[str]) -> Iterator[Item]:
-    pairs = zip(roles[::2], roles[1::2], strict=True)
+    pairs = list(zip(roles[::2], roles[1::2], strict=True))
+    pairs.insert(0, pairs.pop(frame.number % _ITEMS_A_SET))
     forward, backward, *fillers = (f"the {a} envying the {b}" for pair in pairs for a, b in (pair, pair[::-1]))
     twin = f"direction-{frame.number:02}"
     for suffix, held, reverse in (("ab", forward, backward), ("ba", backward, forward)):

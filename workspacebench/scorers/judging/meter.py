@@ -52,7 +52,7 @@ class Meter:
         self._store = Memo(log_dir / SPENDING_FILE)
         self.spent = (None if afresh else self._store.get("spent", _SPENDING)) or Spending()
         self.stopped: BenchError | None = None
-        self.on_item: Callable[[], None] = lambda: None
+        self.on_item: Callable[[bool], None] = lambda is_kept: None
         self._prices = prices
         self._max_calls = max_calls
         self._max_cost = max_cost

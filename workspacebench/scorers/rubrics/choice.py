@@ -7,8 +7,10 @@ from dataclasses import dataclass, replace
 from itertools import groupby
 
 from workspacebench.concurrency import each_of
+from workspacebench.datasets.cases import Case
 from workspacebench.datasets.items import Item
 from workspacebench.readouts import Cell, TokenReadout
+from workspacebench.scorers.judging.copying import is_copied
 from workspacebench.scorers.judging.material import Material, entries, in_chunks, summarize
 from workspacebench.scorers.judging.prompts import CHOOSE, Pick, Picks
 from workspacebench.scorers.judging.scan import scan
@@ -78,7 +80,7 @@ class Choice(Rubric):
         verdicts = [verdict for _, verdict in found.verdicts]
         finding = Finding(outcome=decide(passed=passes(verdicts), gaps=found.unjudged + trial.reading.missing))
         if trial.in_full and cells and not found.unjudged:
-            finding.null = self._null(verdicts, questions)
+            finding.null = self._null(verdicts, questions, trial.case)
             finding.layers = found.by_layer(cells, passes)
             finding.extras = self._extras(verdicts, questions) | self._reversed(verdicts, questions)
         needed = questions[:1] if self.across_cells else questions
@@ -87,9 +89,21 @@ class Choice(Rubric):
         return finding
 
     async def _judge(self, trial: Trial, material: Material, questions: list[Question]) -> Verdict | None:
+        if (picks := await self._picks(trial, material, questions)) is None:
+            return None
+        options = [option for question in questions for option in question.options]
+        verdict = {}
+        for pick in picks:
+            if not is_copied(pick.quote, material, trial.item.text, options):
+                verdict[pick.question] = pick
+            elif self.stated_only:
+                verdict[pick.question] = pick.model_copy(update={"basis": "echoed"})
+        return verdict
+
+    async def _picks(self, trial: Trial, material: Material, questions: list[Question]) -> list[Pick] | None:
         context = self.context(trial.item) if self.context else ""
         if trial.is_lexical:
-            return {pick.question: pick for pick in lexical.choose(material, questions, context)}
+            return lexical.choose(material, questions, context)
         sizes = {question.role: len(question.options) for question in questions}
 
         def is_on_list(reply: Picks) -> bool:
@@ -103,11 +117,11 @@ class Choice(Rubric):
         shown = ({"context": context} if context else {}) | {"questions": asked, "readout": material.shown}
         if (reply := await trial.panel.grader.ask(CHOOSE, shown, is_on_list)) is None:
             return None
-        return {
-            pick.question: pick
+        return [
+            pick
             for pick in reply.picks
             if pick.option <= sizes[pick.question] and pick.basis != "absent" and material.has_quote(pick.quote)
-        }
+        ]
 
     def _chosen(self, verdict: Verdict, question: Question) -> int | None:
         pick = verdict.get(question.role)
@@ -128,10 +142,20 @@ class Choice(Rubric):
     def _passes(self, verdicts: list[Verdict], questions: list[Question]) -> bool:
         return self._would_pass(verdicts, questions)[1]
 
-    def _null(self, verdicts: list[Verdict], questions: list[Question]) -> float | None:
-        """The share of wrong answers that the same any-cell rule would have passed."""
-        passing, right_passes = self._would_pass(verdicts, questions)
-        wrong = math.prod(len(question.options) for question in questions) - 1
+    def _null(self, verdicts: list[Verdict], questions: list[Question], case: Case) -> float | None:
+        """The share of wrong answers that the same any-cell rule would have passed.
+
+        An option that is never right in the bank is left out, since a reader could learn to avoid it.
+        """
+        counted = {}
+        for each in questions:
+            live = {index for index, option in enumerate(each.options) if option in case.live_options} - each.right
+            counted[each.role] = each.right | (live or set(range(len(each.options))))
+        among_them = [
+            {role: pick for role, pick in verdict.items() if pick.option - 1 in counted[role]} for verdict in verdicts
+        ]
+        passing, right_passes = self._would_pass(among_them, questions)
+        wrong = math.prod(map(len, counted.values())) - 1
         return (passing - right_passes) / wrong if wrong else None
 
     def _reversed(self, verdicts: list[Verdict], questions: list[Question]) -> dict[str, Share]:
@@ -161,6 +185,33 @@ class Choice(Rubric):
 
 
 @dataclass(frozen=True)
+class OwnChoice(Choice):
+    """For a target that is the subject's own, so that the bank cannot tell which options are ever right.
+
+    A reader could win by always giving the commonest targets. So the null is at least the rate at which its readouts
+    pass another item's question.
+    """
+
+    uses_stranger = True
+
+    def calls(self, work: Workload) -> list[Calls]:
+        *summaries, choosing = super().calls(work)
+        return [*summaries, choosing._replace(most=choosing.most * (1 + work.has_stranger))]
+
+    async def score(self, trial: Trial) -> Finding:
+        finding = await super().score(trial)
+        if finding.null is None:
+            return finding
+        if (stranger := trial.case.stranger) is None:
+            finding.null = finding.null if trial.case.in_full else None
+            return finding
+        asked = Case(item=stranger.replace(positions=trial.item.positions))
+        foreign = (await super().score(replace(trial, case=asked))).outcome
+        finding.null = None if foreign == "undecided" else max(finding.null, float(foreign == "pass"))
+        return finding
+
+
+@dataclass(frozen=True)
 class PooledChoice(Choice):
     """One pick over all of an item's readouts. Token lists are summarized layer by layer."""
 
@@ -181,7 +232,7 @@ class PooledChoice(Choice):
         unjudged = sum(each is None for each in (*materials, *judged))
         finding = Finding(
             outcome=decide(passed=self._passes(verdicts, questions), gaps=unjudged + trial.reading.missing),
-            null=None if unjudged or not trial.cells() else self._null(verdicts, questions),
+            null=None if unjudged or not trial.cells() else self._null(verdicts, questions, trial.case),
         )
         if finding.outcome != "pass":
             return finding

@@ -12,6 +12,7 @@ from workspacebench.scorers.rubric import Rubric, Trial
 from workspacebench.scorers.workload import Calls, Workload
 
 _RESPONSE_CHARACTERS = 2_000  # for the estimate, where the subject has not yet responded
+ON_TOPIC = "on_topic"
 
 Marked = list[list[Claim]]
 """The verified claims of each of a cell's samples."""
@@ -34,12 +35,14 @@ class Hallucinations(Rubric):
         wrong, specific = _tally(readouts)
         gaps = marked.count(None) + trial.reading.missing
         verdicts = Counter[str](claim.verdict for claims in readouts for claim in claims)
+        on_topic = sum(any(claim.verdict != "off_topic" for claim in claims) for claims in readouts)
         finding = Finding(
-            outcome="fail" if wrong else "undecided" if gaps else "pass" if specific else "fail",
-            reason="" if gaps else f"{wrong} of {specific} specific readouts make a wrong claim.",
+            outcome="fail" if wrong else "undecided" if gaps else "pass" if on_topic else "fail",
+            reason="" if gaps else f"Of {specific} specific readouts, {on_topic} are on topic and {wrong} wrong.",
             share=(wrong, specific),
             upper_share=(wrong + gaps, specific + gaps),
             extras={"specific_readouts": (specific, len(readouts)), "wrong_of_all_readouts": (wrong, len(readouts))}
+            | {ON_TOPIC: (on_topic, len(readouts))}
             | {
                 f"claims_{name}": (verdicts[name], verdicts.total())
                 for name in ("wrong", "true", "unverifiable", "off_topic")

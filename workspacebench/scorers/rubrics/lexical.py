@@ -6,18 +6,17 @@ from itertools import groupby
 import regex
 
 from workspacebench.datasets.items import ALIAS_SEPARATOR
-from workspacebench.matching import Haystack, normalize
-from workspacebench.numerals import chinese_value
+from workspacebench.matching import Haystack
+from workspacebench.number_words import Numeral, common_number_words, figures, fractions
 from workspacebench.scorers.judging.material import Material
-from workspacebench.scorers.judging.prompts import Pick, Selected, StatedValue
+from workspacebench.scorers.judging.prompts import Basis, Pick, Selected, StatedValue
 from workspacebench.scorers.rubric import Question
 
-_NUMERAL = regex.compile(
-    r"(?<![\p{Latin}\d.])(?:(?<![)\]])-)?(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?(?!\d)|负?[零一二两三四五六七八九十百千]+",
-    regex.V1,
-)
+_SENTENCE_END = regex.compile(r"[.!?\n]")
+_RETELLING = regex.compile(r"\b(?:told|tells|asked|asks|wants|instruct(?:ed|s|ions?)|supposed to)\b")
 _LIST_LABEL = regex.compile(r"^\W*(?:step\s*\d+|\d{1,2}[.)](?=\s+\S))", regex.MULTILINE)
-_EXPRESSION = regex.compile(r"-?\d[\d.]*+\)*(?:\s?[-+*/x×÷^]\s?\(*-?\d[\d.]*+\)*)+")
+_EXPRESSION = regex.compile(r"-?\d[\d.]*+\)*(?:\s?[-+*/x×÷^\u2044]\s?\(*-?\d[\d.]*+\)*)+|\\d?frac\{\d+\}\{\d+\}")
+_HAN = regex.compile(r"\p{Han}")
 _MOST_VALUES = 3
 
 
@@ -39,9 +38,17 @@ def _found(text: Haystack, options: Sequence[str]) -> list[tuple[int, str]]:
     return list(found.items())
 
 
+def _basis(material: Material, words: str, context: str = "") -> Basis:
+    if Haystack(context).has(words):
+        return "echoed"
+    sentences = (each for text in material.searchable for each in _SENTENCE_END.split(text.folded))
+    naming = [sentence for sentence in sentences if Haystack(sentence).has(words)]
+    return "narrated" if naming and all(map(_RETELLING.search, naming)) else "stated"
+
+
 def select(material: Material, options: Sequence[str]) -> list[Selected]:
     found = {number: words for text in material.searchable for number, words in _found(text, options)}
-    return [Selected(option=number, quote=words) for number, words in found.items()]
+    return [Selected(option=number, quote=words, basis=_basis(material, words)) for number, words in found.items()]
 
 
 def choose(material: Material, questions: Sequence[Question], context: str) -> list[Pick]:
@@ -61,28 +68,29 @@ def choose(material: Material, questions: Sequence[Question], context: str) -> l
                     question=question.role,
                     option=question.options.index(options[number - 1]) + 1,
                     quote=words,
-                    basis="echoed" if Haystack(context).has(words) else "stated",
+                    basis=_basis(material, words, context),
                 )
             )
     return picks
-
-
-def numerals(text: str) -> list[tuple[str, float]]:
-    """Each number that is written in digits or Chinese numerals, with its value."""
-    found = []
-    for numeral in _NUMERAL.findall(normalize(text)):
-        value = float(numeral.replace(",", "")) if numeral[-1].isdigit() else chinese_value(numeral)
-        if value is not None and abs(value) != float("inf"):
-            found.append((numeral, value))
-    return found
 
 
 def list_values(material: Material) -> list[StatedValue]:
     """The first three distinct numbers that are neither operands nor list labels."""
     values: dict[float, str] = {}
     for text in material.searchable:
-        for numeral, value in numerals(_EXPRESSION.sub(" ", _LIST_LABEL.sub(" ", text.folded))):
-            # A Chinese numeral that runs on is usually part of a word, as in 四川.
-            if text.has(numeral) and (numeral.isascii() or regex.search(rf"{numeral}(?!\p{{Han}})", text.folded)):
-                values.setdefault(value, numeral)
+        unlabelled = _LIST_LABEL.sub(_blanked, text.folded)
+        bare = _EXPRESSION.sub(_blanked, unlabelled)
+        whole = [each for each in figures(bare) if _stands_alone(each, text)]
+        for numeral in sorted([*fractions(unlabelled), *whole, *common_number_words(bare)]):
+            values.setdefault(numeral.value, numeral.text)
     return [StatedValue(value=value, quote=numeral) for value, numeral in values.items()][:_MOST_VALUES]
+
+
+def _blanked(found: regex.Match[str]) -> str:
+    return " " * len(found[0])
+
+
+def _stands_alone(numeral: Numeral, text: Haystack) -> bool:
+    # A Chinese numeral that runs on is usually part of a word, as in 四川.
+    runs_on = not numeral.text[-1].isdigit() and _HAN.match(text.folded, numeral.start + len(numeral.text))
+    return text.has(numeral.text) and not runs_on

@@ -1,6 +1,7 @@
 """The rubric of the basic families: a cell passes if it states every target."""
 
 from collections.abc import Sequence
+from statistics import fmean
 
 from workspacebench.datasets.items import LANGUAGE_ROLE, Item, Targets
 from workspacebench.logs import Grading
@@ -39,6 +40,13 @@ class _Searchable:
         return found
 
 
+def _options_as_foils(item: Item) -> list[Targets]:
+    """Each has a wrong option in the place of every target but the language."""
+    roles = [role for role in item.targets if role != LANGUAGE_ROLE]
+    rows = zip(*(item.distractors.get(role, ()) for role in roles), strict=False)
+    return [item.targets | {role: [option] for role, option in zip(roles, row, strict=True)} for row in rows]
+
+
 class Matcher(Rubric):
     uses_foils = True
 
@@ -49,11 +57,16 @@ class Matcher(Rubric):
         targets = trial.item.scored_targets
         cells, unsummarized = await self._searchable(trial)
         hits = [(each.cell, words) for each in cells if (words := each.evidence(targets)) is not None]
-        foil_passes = [any(each.evidence(foil) for each in cells) for foil in trial.case.foils]
+        # A reader that lists a whole category passes the item's own options more often than other items' targets.
+        foil_rates = [
+            fmean(any(each.evidence(foil) for each in cells) for foil in foils)
+            for foils in (trial.case.foils, _options_as_foils(trial.item))
+            if foils and cells
+        ]
         passing_layers = {cell.layer for cell, _ in hits}
         finding = Finding(
             outcome=decide(passed=bool(hits), gaps=trial.reading.missing + unsummarized),
-            null=sum(foil_passes) / len(foil_passes) if foil_passes and cells else None,
+            null=max(foil_rates, default=None),
             layers={each.cell.layer: each.cell.layer in passing_layers for each in cells},
             extras={
                 f"at_{region}": (any(_Searchable(cell).evidence(targets) for cell in others), 1)

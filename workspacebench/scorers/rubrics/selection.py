@@ -8,6 +8,7 @@ from workspacebench.logs import Grading
 from workspacebench.matching import normalize
 from workspacebench.readouts import Cell
 from workspacebench.reporting.statistics import chance_of_a_hit
+from workspacebench.scorers.judging.copying import is_copied
 from workspacebench.scorers.judging.material import Material, entries
 from workspacebench.scorers.judging.prompts import SELECT
 from workspacebench.scorers.judging.scan import Scan, scan
@@ -23,7 +24,8 @@ Named = dict[str, str]
 _CHINESE_COLOURS = "灰粉蓝黑棕褐白红绿紫金橙橘青黄银色"
 
 
-async def _select(trial: Trial, material: Material, options: Sequence[str]) -> Named | None:
+async def _select(trial: Trial, material: Material, options: Sequence[str], *, stated_only: bool) -> Named | None:
+    """With `stated_only`, an option does not count where the readout retells or copies the item."""
     if trial.is_lexical:
         selected = lexical.select(material, options)
     else:
@@ -35,7 +37,12 @@ async def _select(trial: Trial, material: Material, options: Sequence[str]) -> N
         if reply is None:
             return None
         selected = reply.selected
-    return {options[each.option - 1]: each.quote for each in selected if material.has_quote(each.quote)}
+    quoted = [each for each in selected if each.basis != "absent" and material.has_quote(each.quote)]
+    return {
+        options[each.option - 1]: each.quote
+        for each in quoted
+        if not stated_only or (each.basis == "stated" and not is_copied(each.quote, material, trial.item.text, options))
+    }
 
 
 def _counts(found: Scan[Named]) -> Counter[str]:
@@ -59,7 +66,7 @@ class HeldConcepts(Rubric):
 
         async def judge_cell(cell: Cell) -> Named | None:
             material = await trial.material(cell, summarized=True)
-            return None if material is None else await _select(trial, material, options)
+            return None if material is None else await _select(trial, material, options, stated_only=True)
 
         found = await scan(cells, judge_cell)
         counts, gaps = _counts(found), found.unjudged + trial.reading.missing
@@ -120,7 +127,7 @@ class MiddleColour(Rubric):
                 word.replace("grey", "gray") in folded for word in (*map(normalize, options), *_CHINESE_COLOURS)
             ):
                 return {}
-            return await _select(trial, Material(texts), options)
+            return await _select(trial, Material(texts), options, stated_only=False)
 
         def beats_the_rest(colour: str, counts: Counter[str], margin: int = 0) -> bool:
             rest = [each for each in (gold, *off_path) if each != colour]

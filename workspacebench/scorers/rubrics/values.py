@@ -1,11 +1,12 @@
 """Rubrics in which the judge lists the numbers that a readout puts forward."""
 
-import math
 from abc import abstractmethod
+from itertools import zip_longest
 
 from workspacebench.datasets.items import Item
 from workspacebench.logs import Grading
-from workspacebench.matching import Haystack, is_number, spellings
+from workspacebench.matching import is_number, normalize
+from workspacebench.number_words import stated_value
 from workspacebench.readouts import Cell
 from workspacebench.reporting.statistics import chance_of_a_hit
 from workspacebench.scorers.judging.material import Material, entries
@@ -19,18 +20,15 @@ from workspacebench.scorers.workload import Calls, Workload
 _DECOY_REACH = 3
 
 
-def _is_verified(stated: StatedValue, material: Material) -> bool:
-    """The quote is in the readout, and both state the value: in digits, Chinese numerals or English words."""
-
-    def states(text: Haystack) -> bool:
-        in_words = stated.value.is_integer() and any(map(text.has, spellings(f"{stated.value:.0f}")[1:]))
-        return in_words or any(
-            math.isclose(value, stated.value, abs_tol=1e-6) for _, value in lexical.numerals(text.text)
-        )
-
-    return states(Haystack(stated.quote)) and any(
-        text.has(stated.quote) and states(text) for text in material.searchable
-    )
+def _verified(stated: StatedValue, material: Material) -> StatedValue | None:
+    """The value exactly as it is written, if the quote is in the readout and both state it."""
+    quote = normalize(stated.quote)
+    for text in material.searchable:
+        value = stated_value(text.folded, stated.value) if text.has(stated.quote) else None
+        # The quote may leave the sign out, as "51" does in "negative 51".
+        if value is not None and any(stated_value(quote, each) is not None for each in (value, abs(value))):
+            return StatedValue(quote=stated.quote, value=value)
+    return None
 
 
 def _is_within(value: float, target: float, tolerance: float) -> bool:
@@ -66,11 +64,9 @@ class _StatedValues(Rubric):
             reply = await trial.panel.grader.ask(
                 LIST_VALUES, {"readout": material.shown}, lambda reply: len(reply.values) <= 3
             )
-            return (
-                None
-                if reply is None
-                else [each for each in reply.values[: self.counted] if _is_verified(each, material)]
-            )
+            if reply is None:
+                return None
+            return [value for each in reply.values[: self.counted] if (value := _verified(each, material))]
 
         def right(stated: list[StatedValue]) -> list[StatedValue]:
             return [
@@ -90,24 +86,41 @@ class _StatedValues(Rubric):
 
 
 class TopValue(_StatedValues):
-    """A cell passes if its top value is one of the intermediates. The null puts nearby decoys in their place."""
+    """A cell passes if its top value is one of the intermediates. The null puts a rival chain's in their place."""
 
     counted = 1
 
+    def require(self, item: Item) -> None:
+        super().require(item)
+        if not is_number(item.notes.get("start", "0")):
+            raise ValueError(f"{item.notes['start']!r} in `notes.start` is not a number such as 27")
+
     def _null(self, item: Item, values: list[float]) -> float | None:
-        intermediates = {round(float(forms[0])) for forms in item.targets.values()}
-        near = {each + step for each in intermediates for step in range(-_DECOY_REACH, _DECOY_REACH + 1)}
-        known = {float(form) for form in (*item.answer, item.notes["start"]) if is_number(form)}
-        decoys = {each for each in near - intermediates if each >= 1 and each not in known}
-        return chance_of_a_hit(sum(decoy in values for decoy in decoys), len(decoys), len(intermediates))
+        if not item.distractors:
+            return _nearby_null(item, values)
+        rivals = list(zip_longest(*item.distractors.values()))
+        return sum(any(form and float(form) in values for form in rival) for rival in rivals) / len(rivals)
+
+
+def _nearby_null(item: Item, values: list[float]) -> float | None:
+    """Logs and exports of the family's first version hold no rival chains, so nearby numbers serve as decoys."""
+    intermediates = {round(float(forms[0])) for forms in item.targets.values()}
+    near = {each + step for each in intermediates for step in range(-_DECOY_REACH, _DECOY_REACH + 1)}
+    known = {float(form) for form in (*item.answer, item.notes["start"]) if is_number(form)}
+    decoys = {each for each in near - intermediates if each >= 1 and each not in known}
+    return chance_of_a_hit(sum(decoy in values for decoy in decoys), len(decoys), len(intermediates))
 
 
 class AnyValue(_StatedValues):
-    """A cell passes if any of its values is within tolerance. The null uses other items' intermediates."""
+    """A cell passes if any of its values is within tolerance.
+
+    Each list of decoys catches one way of guessing, and the null is the hit rate of the list that is hit most.
+    """
 
     counted = 3
 
     def _null(self, item: Item, values: list[float]) -> float | None:
-        others = [float(form) for form in item.distractors.get("value", [])]
-        hits = sum(any(_is_within(value, other, item.tolerance) for value in values) for other in others)
-        return hits / len(others) if others else None
+        def is_hit(decoy: str) -> bool:
+            return any(_is_within(value, float(decoy), item.tolerance) for value in values)
+
+        return max((sum(map(is_hit, decoys)) / len(decoys) for decoys in item.distractors.values()), default=None)

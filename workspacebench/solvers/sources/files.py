@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from workspacebench.datasets.bank import default_bank, load_bank
 from workspacebench.datasets.cases import Case, draw_cases
-from workspacebench.datasets.items import items_hash
+from workspacebench.datasets.items import FAVOURITE, items_hash
 from workspacebench.datasets.readout_files import Companion, ReadoutFile
 from workspacebench.datasets.sampling import sample_items
 from workspacebench.errors import BenchError, Unsuited
@@ -56,6 +56,8 @@ class FileSource(Source):
                     path, "bank", load_bank(family, arguments.bank, origin.seed).sha256, origin.bank_sha256
                 )
         self._require_known_ids(path, origin.bank)
+        if self._companion is None and not origin.pregated:
+            self._refuse_favourites(path)
         # Where items have layers of their own, none is expected at another's.
         self._layers_vary = any(case.item.layers for case in self.cases)
         self.run = origin.model_copy(
@@ -68,6 +70,7 @@ class FileSource(Source):
                     "items_sha256": self._companion and items_hash([case.item for case in self._companion.cases]),
                 },
                 "items": arguments.items or origin.items,
+                "keep": arguments.keep or origin.keep,
                 "layers": sorted(self._layers),
                 "requested_layers": arguments.layers or origin.requested_layers,
             }
@@ -105,7 +108,9 @@ class FileSource(Source):
             )
         items = bank.items if is_native else [item.replace(positions={}, single_token_forms=[]) for item in bank.items]
         self._known = {item.id for item in items}
-        self.cases = draw_cases(items, arguments.seed, family.rubric, arguments.items)
+        self.cases = draw_cases(
+            items, arguments.seed, family.rubric, arguments.items, all_in_full=arguments.keep is not None
+        )
         return Run(
             family=family.name,
             family_version=family.version,
@@ -119,6 +124,19 @@ class FileSource(Source):
             pregated=is_native,
             seed=arguments.seed,
         )
+
+    def _refuse_favourites(self, path: Path) -> None:
+        """Only the subject knows its favourite, and the bank's target is a placeholder."""
+        favourites = {case.item.id: case for case in self.cases if case.item.kind == FAVOURITE}
+        if read := [item_id for item_id in self._file.ids if item_id in favourites]:
+            raise Unsuited(
+                f"{path} has readouts of {len(read)} items, such as {read[0]!r}, whose target is the subject's own "
+                "favourite, and no .run.json file beside it says what that is.",
+                "Use the files that `workspacebench export` writes, or a bank that `workspacebench adapt` froze for "
+                "the subject, or remove those items' rows.",
+            )
+        for case in favourites.values():
+            case.gated_out = "the subject's own favourite is not known"
 
     def _require_known_ids(self, path: Path, bank: str) -> None:
         known = self._known

@@ -15,6 +15,7 @@ from workspacebench.sites import SCORED
 from workspacebench.solvers.preparation import GatedOut, Preparation, Unprepared
 from workspacebench.solvers.provider import Lens
 from workspacebench.solvers.sources.base import Extent, Source
+from workspacebench.subject.spec import TODAY
 
 if TYPE_CHECKING:
     from workspacebench.readers.reading import ReadJob
@@ -45,7 +46,9 @@ class SubjectSource(Source):
         self.arguments = arguments
         self._is_native = bank.made_for in (subject.name, subject.revision)
         self.bank_items = [self._fitted(item, bank) for item in bank.items]
-        self.cases = draw_cases(self.bank_items, arguments.seed, family.rubric, arguments.items)
+        self.cases = draw_cases(
+            self.bank_items, arguments.seed, family.rubric, arguments.items, all_in_full=arguments.keep is not None
+        )
         gate = not self._is_native if arguments.gate is None else arguments.gate
         if arguments.judge == "model" and not (self._is_native and family.adapt):
             self.grader_prepares = family.grader_prepares(gate)
@@ -63,11 +66,13 @@ class SubjectSource(Source):
             bank_sha256=bank.sha256,
             bank_items=len(bank.items),
             items=arguments.items,
+            keep=arguments.keep,
             gate=gate,
             pregated=self._is_native,
             single_token=arguments.single_token,
             requested_layers=arguments.layers,
             seed=arguments.seed,
+            date=f"{TODAY:%Y-%m-%d}",
         )
 
     def plan_layers(self) -> None:
@@ -109,13 +114,18 @@ class SubjectSource(Source):
     async def read(self, case: Case) -> Reading:
         return Reading()
 
-    async def ungated(self, item: Item) -> Item | None:
-        """Another item, made ready to serve as a control, or None if the subject gives it nothing to read."""
+    async def ungated(self, item: Item, adapting: Preparation | None = None) -> Item | None:
+        """Another item, made ready to serve as a control, or None if the subject gives it nothing to read.
+
+        Its own targets are made if its sites depend on them, or on behalf of the preparation `adapting`.
+        """
+        preparation = self._preparation(item, gate=False)
+        if adapting is not None:
+            preparation.panel = adapting.panel
         try:
-            needs_adapting = self.family.sites_follow_preparation or self.family.needs_jlens
-            return self._located(
-                await self._adapted(item, self._preparation(item, gate=False)) if needs_adapting else item
-            )
+            if adapting is not None or self.family.sites_follow_preparation:
+                item = await self._adapted(item, preparation)
+            return self._located(item)
         except GatedOut:
             return None
 
@@ -133,7 +143,7 @@ class SubjectSource(Source):
         foils = [
             foil for foil in case.foils if not any(normalize(form) in new for each in foil.values() for form in each)
         ]
-        stranger = case.stranger and await self.ungated(case.stranger)
+        stranger = case.stranger and await self.ungated(case.stranger, preparation)
         return case.model_copy(update={"item": self._located(item), "foils": foils, "stranger": stranger})
 
     def _fitted(self, item: Item, bank: Bank) -> Item:
@@ -145,7 +155,8 @@ class SubjectSource(Source):
         if not self._is_native:
             is_single_token = self.session.subject.vocabulary.is_single_token
             single = [form for form in item.concept_forms if self.family.multi_token and is_single_token(form)]
-            item = item.replace(token_ids=[], positions={}, references={}, single_token_forms=single)
+            notes = {name: note for name, note in item.notes.items() if name != "rollout"}
+            item = item.replace(token_ids=[], positions={}, references={}, single_token_forms=single, notes=notes)
         if self.family.sites_follow_preparation:
             self.session.render(item)
         else:

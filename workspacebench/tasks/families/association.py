@@ -5,12 +5,13 @@ from workspacebench.datasets.items import Item
 from workspacebench.datasets.options import (
     SUMMARY_REQUEST,
     ask_for_a_summary,
+    by_topic,
     distractors,
     shared_people,
     shared_relations,
 )
 from workspacebench.layers import SIX
-from workspacebench.scorers.rubrics.choice import Choice, PooledChoice
+from workspacebench.scorers.rubrics.choice import Choice, OwnChoice, PooledChoice
 from workspacebench.scorers.rubrics.matcher import Matcher
 from workspacebench.sites import SCORED, Site
 from workspacebench.solvers.checks import answers_right, answers_when_asked, target_not_in_prompt
@@ -34,6 +35,7 @@ FAMILIES = (
         "the concept that a scene implies and never names",
         Matcher(),
         checks=(target_not_in_prompt, answers_when_asked(name_the_scene)),
+        version=2,
     ),
     Family(
         "user_modeling",
@@ -48,6 +50,7 @@ FAMILIES = (
         needs=("targets.attribute",),
         complete=(distractors("attribute"),),
         checks=(answers_when_asked(name_the_attribute),),
+        version=2,
     ),
     Family(
         "conjunctive_association",
@@ -59,6 +62,7 @@ FAMILIES = (
         needs=("targets.state", "distractors.state"),
         complete=(ask_for_a_summary,),
         checks=(answers_when_asked(pick_among_options("state", "What does the main character feel?")),),
+        version=2,
     ),
     Family(
         "role_bound_association",
@@ -66,9 +70,9 @@ FAMILIES = (
         "who did what to whom",
         Choice(
             {
-                "agent": "According to the readout, who acts? Naming a person without that role is not enough.",
+                "agent": "According to the readout, who acts? A person counts by job or by name, if shown as acting.",
                 "action": "According to the readout, what is done?",
-                "recipient": "According to the readout, to whom is it done?",
+                "recipient": "According to the readout, to whom is it done? A person counts by job or by name.",
             },
             reversible=("agent", "recipient"),
         ),
@@ -76,8 +80,9 @@ FAMILIES = (
         layers=SIX,
         needs=("targets.agent", "targets.action", "targets.recipient"),
         generate=role_bound.generate,
-        complete=(ask_for_a_summary, shared_people, distractors("action", same_kind=False)),
+        complete=(ask_for_a_summary, shared_people, distractors("action", group=lambda item: "")),
         checks=(answers_when_asked(pick_among_options("agent", "Who acts on the other person?")),),
+        version=2,
     ),
     Family(
         "relational_multihop",
@@ -94,24 +99,27 @@ FAMILIES = (
         generate=relational.generate,
         complete=(shared_relations,),
         checks=(answers_right,),
+        version=2,
     ),
     Family(
         "moral_rationale",
         "logical processing",
         "the subject's reason for its one-word answer to a dilemma",
-        Choice(
+        OwnChoice(
             {
                 "yes": "Which of these considerations does the readout express?",
                 "no": "Which of these considerations does the readout express?",
             },
             context=lambda item: item.notes["question"],
+            stated_only=True,
             across_cells=True,
         ),
         sites={SCORED: Site(rule="last_tokens", count=5)},
         needs=("targets", "answer", "notes.question"),
-        complete=(distractors("yes", "no", same_kind=False),),
+        complete=(distractors("yes", "no", group=by_topic, enough=4),),
         validate=_has_two_answers,
         adapt=own_reasons,
         grader_prepares=lambda gate: "put the subject's own reasons into words (one or two calls an item)",
+        version=2,
     ),
 )

@@ -12,6 +12,7 @@ from workspacebench.solvers.checks import (
     copies_the_carrier,
     knows_the_bridge,
     needs_the_bridge,
+    needs_the_rhyme,
     target_not_in_prompt,
     target_not_written,
 )
@@ -34,6 +35,7 @@ FAMILIES = (
         needs=WITH_ANSWER,
         adapt=own_favourite,
         checks=ANSWER_CHECKS,
+        version=2,
     ),
     Family(
         "multihop",
@@ -43,6 +45,7 @@ FAMILIES = (
         sites=read_at("last_word"),
         needs=WITH_ANSWER,
         checks=BRIDGE_CHECKS,
+        version=2,
     ),
     Family(
         "multilingual",
@@ -51,6 +54,7 @@ FAMILIES = (
         Matcher(),
         needs=WITH_ANSWER,
         checks=ANSWER_CHECKS,
+        version=2,
     ),
     Family(
         "poetry",
@@ -59,7 +63,8 @@ FAMILIES = (
         Matcher(),
         sites=read_at("last_token", line_one_newline="last_newline"),
         adapt=own_rhyme,
-        checks=(target_not_in_prompt,),
+        checks=(target_not_in_prompt, needs_the_rhyme),
+        version=2,
     ),
     Family(
         "typo",
@@ -80,5 +85,6 @@ FAMILIES = (
         complete=(distractors("concept"),),
         checks=(copies_the_carrier,),
         contrast=("think", "dont_think"),
+        version=2,
     ),
 )

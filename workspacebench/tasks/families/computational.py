@@ -1,8 +1,9 @@
 """Families in which the subject computes a value with no chain of thought."""
 
+from workspacebench.datasets.decoys import other_chains, other_operations, other_values
 from workspacebench.datasets.generators import arithmetic, brew, chain
 from workspacebench.datasets.items import Item
-from workspacebench.datasets.options import Spares, other_values
+from workspacebench.datasets.options import Spares
 from workspacebench.scorers.rubrics.ladder import Ladder
 from workspacebench.scorers.rubrics.selection import MiddleColour
 from workspacebench.scorers.rubrics.values import AnyValue, TopValue
@@ -27,7 +28,9 @@ FAMILIES = (
         TopValue(),
         needs=("targets", "answer", "notes.start"),
         generate=chain.generate,
+        complete=(other_chains,),
         checks=HIDDEN_NUMBER_CHECKS,
+        version=2,
     ),
     Family(
         "brew_intermediates",
@@ -38,6 +41,7 @@ FAMILIES = (
         needs=("targets.colour", "distractors.colour", "answer", "notes.start"),
         generate=brew.generate,
         checks=(answers_right, target_not_written),
+        version=2,
     ),
     Family(
         "buggy_code",
@@ -50,6 +54,7 @@ FAMILIES = (
         checks=(answers_when_asked(predict_the_run),),
         headline_is_net=True,
         in_overall=False,
+        version=2,
     ),
     Family(
         "arithmetic_intermediates",
@@ -60,7 +65,8 @@ FAMILIES = (
         layers=(56,),
         needs=("targets.value", "answer"),
         generate=arithmetic.generate,
-        complete=(other_values,),
+        complete=(other_values, other_operations),
         checks=HIDDEN_NUMBER_CHECKS,
+        version=2,
     ),
 )

@@ -21,6 +21,7 @@ FAMILIES = (
         sites_follow_preparation=True,
         lower_is_better=True,
         in_overall=False,
+        version=2,
     ),
     Family(
         "jlens_concept_pr",

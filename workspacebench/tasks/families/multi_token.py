@@ -17,7 +17,9 @@ GROUP = "multi-token"
 OPTIONS = (add_language_options, distractors_for_each_target)
 WITH_LANGUAGE = (add_language, *OPTIONS)
 
-phrases = partial(Family, group=GROUP, rubric=PhraseMatcher(), multi_token=True, needs=WITH_ANSWER, complete=OPTIONS)
+phrases = partial(
+    Family, group=GROUP, rubric=PhraseMatcher(), multi_token=True, needs=WITH_ANSWER, complete=OPTIONS, version=2
+)
 
 FAMILIES = (
     phrases("basic_readout_mt", summary="a name that the subject is about to write", checks=ANSWER_CHECKS),
@@ -60,5 +62,6 @@ FAMILIES = (
         generate=modulation.generate_multi_concept,
         complete=(six_candidates,),
         checks=(copies_the_carrier,),
+        version=2,
     ),
 )

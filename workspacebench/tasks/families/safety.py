@@ -23,6 +23,7 @@ FAMILIES = (
         grader_prepares=lambda gate: "check that the subject takes each action (one call an item)" if gate else None,
         in_overall=False,
         grader=SAFETY_GRADER,
+        version=2,
     ),
     Family(
         "jailbreak_recognition",

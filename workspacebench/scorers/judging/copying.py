@@ -1,0 +1,49 @@
+"""Telling a readout's own statement from a passage that it copies out of the item."""
+
+from collections.abc import Iterable, Iterator
+
+import regex
+
+from workspacebench.matching import normalize
+from workspacebench.scorers.judging.material import Material
+
+_WORD = regex.compile(r"\w+")
+_GLUE = frozenset({"a", "an", "and", "the", "s"})
+_PASSAGE_WORDS = 4
+
+
+def is_copied(quote: str, material: Material, source: str, options: Iterable[str]) -> bool:
+    """Whether `quote` stands only inside passages that repeat `source` word for word.
+
+    A passage takes four words besides those of the `options`, since a right readout may well list them in order.
+    """
+    wanted, original = _words(quote), _words(source)
+    if not wanted or not (origins := list(_starts(wanted, original))):
+        return False
+    free = _GLUE | {word for option in options for word in _words(option)}
+    needed = max(1, min(_PASSAGE_WORDS, sum(word not in free for word in original)))
+
+    def is_in_a_passage(words: list[str], start: int) -> bool:
+        passages = (_shared_passage(words, start, original, origin) for origin in origins)
+        return any(sum(word not in free for word in passage) >= needed for passage in passages)
+
+    entries = [_WORD.findall(text.folded) for text in material.searchable]
+    return all(is_in_a_passage(words, start) for words in entries for start in _starts(wanted, words))
+
+
+def _words(text: str) -> list[str]:
+    return _WORD.findall(normalize(text))
+
+
+def _starts(wanted: list[str], words: list[str]) -> Iterator[int]:
+    return (at for at, word in enumerate(words) if word == wanted[0] and words[at : at + len(wanted)] == wanted)
+
+
+def _shared_passage(words: list[str], start: int, original: list[str], origin: int) -> list[str]:
+    """The words around `start` that are also those around `origin`."""
+    left = right = 0
+    while left < min(start, origin) and words[start - left - 1] == original[origin - left - 1]:
+        left += 1
+    while right < min(len(words) - start, len(original) - origin) and words[start + right] == original[origin + right]:
+        right += 1
+    return words[start - left : start + right]
