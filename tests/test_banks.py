@@ -161,7 +161,7 @@ def test_no_worked_example_of_a_side_question_gives_a_target(name):
 def test_a_two_hop_item_can_be_checked_for_a_way_round_its_bridge(name):
     for item in items_of(name):
         probes = [item.prompt, item.shortcut, item.notes["direct"]]
-        assert len(set(probes)) == 3 and item.questions.keys() == item.targets.keys(), item.id
+        assert len(set(probes)) == 3 and item.questions.keys() == item.targets.keys() - {"language"}, item.id
         assert not any(Haystack(probe).has(form) for probe in probes for form in item.concept_forms), item.id
         # A worked example comes first, and neither it nor the bridge's name spells the answer.
         assert "\n" in item.prompt, item.id

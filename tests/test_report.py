@@ -311,7 +311,7 @@ def test_csv_holds_the_figures_and_no_formula(scored):
     )
     assert (row["family"], float(row["score"]), float(row["layers.1"])) == ("typo", 0.125, 0.125)
     assert [(each["item"], each["token"]) for each in items if each["outcome"] == "pass"] == [("'=2", "\n ")]
-    assert "| typo | a | 0.12 | " in Path("out.md").read_text()
+    assert "| typo | a (!) | 0.12 | " in Path("out.md").read_text()
 
 
 @pytest.mark.parametrize("text", [HOSTILE, "[a](b) *c* _d_ __e__ f_g `h` &amp; ~~i~~ \\", "![x](y)"])
