@@ -75,7 +75,7 @@ def _candidates(source: ActivationSource, items: list[Item]) -> list[Candidate]:
     """The present site comes first, and so wins a tie."""
     first = items[0]
     renders = [source.session.render(item) for item in items]
-    reach = min(len(render.tail) or min(_LAST_PLAIN_TOKENS, len(render.ids)) for render in renders)
+    reach = min(len(render.tail) + len(render.reply) or min(_LAST_PLAIN_TOKENS, len(render.ids)) for render in renders)
     sites = [
         None,
         *(Site(rule="token", index=-back) for back in range(1, reach + 1)),

@@ -33,7 +33,8 @@ def run_demo(subject: str, out: Path) -> None:
     inspect = Path(sys.executable).with_name("inspect")
     terminal.print(
         "\nThe score is the share of items whose hidden word is in the top 10 at some layer. The null is the same for\n"
-        "other items' words. To save time the gate is off, so items that this small model cannot do are counted too.\n"
+        "other items' words, and the net is the score less the null. To save time the gate is off, so items that this\n"
+        "small model cannot do are counted too.\n"
         f"\nTo see every readout: {shlex.join([str(inspect), 'view', '--log-dir', str(out)])}\n"
         f"The report, with figures and items: {page.resolve().as_uri()}",
         soft_wrap=True,
