@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from fractions import Fraction
-from functools import cache
+from functools import cache, reduce
 from itertools import pairwise, permutations
 
 import pytest
@@ -168,6 +168,15 @@ def test_no_two_steps_of_a_chain_fold_into_one():
         for pair in pairwise(wordings):
             steps = [next(each for each in CHAIN_STEPS if re.search(each, wording)) for wording in pair]
             assert steps[0] != steps[1] and any(re.search("square|halve|remainder|digits", each) for each in steps)
+
+
+def test_a_chain_gives_another_answer_with_a_step_left_out_or_two_swapped():
+    for item in items_of("chain"):
+        wordings, start = item.prompt.split(", then "), int(item.notes["start"])
+        if len(wordings) == 2 and "divide" not in item.prompt:
+            for changed in (wordings[:1], wordings[1:], wordings[::-1]):
+                assert reduce(lambda value, each: apply_step(each, value), changed, start) != int(item.answer[0]), item
+        assert not re.search(r"(add|subtract) \d*[02468], then halve|down, then multiply it by 2\b", item.prompt)
 
 
 def test_a_chains_decoys_are_what_other_steps_make_of_the_same_numbers():

@@ -7,6 +7,7 @@ import pytest
 from tests.helpers import cli, metrics, outcomes, write_jsonl
 from workspacebench.datasets.bank import load_bank
 from workspacebench.datasets.sampling import in_seeded_order
+from workspacebench.errors import BenchError
 from workspacebench.logs import stored_case
 from workspacebench.solvers.session import Session
 from workspacebench.tasks.families import FAMILIES
@@ -54,6 +55,27 @@ def test_a_sweep_keeps_the_same_items_for_each_reader_and_a_rerun_does_nothing(b
     cli(*command, "-T", f"bank={folder}", "--keep", 5)
     assert asked == []
     assert "Both --keep and -T keep=" in cli(*command, "--keep", 5, "-T", "keep=6", succeeds=False)
+
+
+def test_a_sweep_that_broke_off_goes_on_to_the_same_items(bank, tiny, monkeypatch):
+    folder, asked = bank
+    command = ("run", "basic_readout", "--readers", "logit", "--subject", tiny("qwen3.5"), "-T", f"bank={folder}")
+    working = Session.rollouts
+
+    async def breaking(self, ids, sampling):
+        if len(set(asked)) >= 9:
+            raise BenchError("The disk is full.")
+        return await working(self, ids, sampling)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Session, "rollouts", breaking)
+        cli(*command, "--keep", 8, succeeds=False)
+    finished = set(asked[:8])
+    asked.clear()
+    cli(*command, "--keep", 8)
+    (row,) = json.loads(cli("report", "logs", "--json"))["results"]
+    assert (row["n"], row["n"] + row["gated_out"]) == (8, len(expected_ids(folder, 8)))
+    assert not finished & set(asked)
 
 
 def test_a_bank_that_runs_out_is_named(bank, tiny):

@@ -196,6 +196,18 @@ def test_a_family_without_a_null_is_left_out_of_the_net_and_named(said):
     cli("report", LOGS, "--compare", "a", "b", "--html", "out.html")
 
 
+def test_the_hallucination_rate_is_never_shown_without_the_on_topic_rate(run, tmp_path):
+    def aside(system, material):
+        return {"entries": [{"claims": [{"quote": text, "verdict": "off_topic"}]} for text in material["readout"]]}
+
+    for label in ("a", "b"):
+        run("hallucination", "echo", M={"label": label}, roles={"grader": Script(aside).model()}, limit=2)
+    printed = cli("report", LOGS, "--compare", "a", "b", "--html", "out.html")
+    lines = [line for line in printed.splitlines() if line.split()[:1] == ["hallucination"]]
+    assert len(lines) == 5 and all("on topic" in line for line in lines)
+    assert "<b>0.00 (!)</b> <small>0.00 on topic</small>" in Path("out.html").read_text("utf-8")
+
+
 def test_a_log_of_an_earlier_version_of_a_family_is_named(said):
     log = read_eval_log(said("a", honest, "association").location)
     log.eval.metadata[RUN_KEY]["family_version"] = 1

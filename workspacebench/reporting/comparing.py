@@ -35,6 +35,8 @@ class Difference(BaseModel):
     ci: Interval
     n: int
     undecided: int
+    on_topic: tuple[float | None, float | None] | None = None
+    """Each reader's on-topic rate, for a family that counts wrong claims."""
 
 
 class Comparison(BaseModel):
@@ -72,6 +74,7 @@ class _Pair:
         self.sides = [[scoring.by_item[item] for item in items] for scoring in (first, second)]
         self.scores = (score_terms(self.family, self.sides[0]), score_terms(self.family, self.sides[1]))
         self.nets = (net_terms(self.sides[0]), net_terms(self.sides[1]))
+        self.on_topic = (first.row.on_topic, second.row.on_topic) if self.family.lower_is_better else None
         self.warnings = [
             f"{row.reader} on {row.family}: {warning}" for row in (first.row, second.row) for warning in row.warnings
         ]
@@ -152,6 +155,7 @@ def _differences(questions: dict[str, list[_Pair]]) -> list[Difference]:
                 ci=interval(score),
                 n=len(results) // 2,
                 undecided=sum(result.outcome == "undecided" for result in results),
+                on_topic=pairs[0].on_topic,
             )
         )
     return found

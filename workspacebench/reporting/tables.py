@@ -162,7 +162,7 @@ def _without_a_null(families: list[str], net_families: list[str]) -> list[str]:
 def _comparison(comparison: Comparison) -> Table:
     means = [*comparison.groups[: None if len(comparison.groups) > 1 else 0], *filter(None, [comparison.overall])]
     lines = [
-        *((each.of, *_gap(each)) for each in comparison.families),
+        *((each.of + _both_on_topic(each), *_gap(each)) for each in comparison.families),
         *((f"{each.of} (mean of {len(each.families)})", *_gap(each)) for each in means),
     ]
     header = ("family", "net", "95% CI", "p (Holm)", "significant", "score", "score's 95% CI", "n", "undecided")
@@ -173,6 +173,10 @@ def _comparison(comparison: Comparison) -> Table:
         *(f"Warning for {warning}" for warning in comparison.warnings),
     ]
     return Table(f"{comparison.readers[0]} less {comparison.readers[1]}, on the same items", header, lines, remarks)
+
+
+def _both_on_topic(found: Difference) -> str:
+    return f" (lower is better; {' and '.join(map(number, found.on_topic))} on topic)" if found.on_topic else ""
 
 
 def _gap(found: Difference) -> tuple[str, ...]:

@@ -6,6 +6,7 @@ other two give its decoys. So no guess from those numbers, or from none, finds a
 
 import random
 from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 from workspacebench.datasets.generators.common import ANSWER_STEM, interleaved, shuffled, worked_example
@@ -32,8 +33,11 @@ class _Level(NamedTuple):
     largest_value: int
 
 
+_Step = tuple[_Operation, int]
+
+
 class _Chain(NamedTuple):
-    steps: tuple[tuple[_Operation, int], ...]
+    steps: tuple[_Step, ...]
     values: tuple[int, ...]
     """The start, each intermediate and the answer."""
 
@@ -44,7 +48,7 @@ _BASIC = (
     _Operation("multiply it by {}", lambda x, k: x * k, is_linear=True),
     _Operation("square it", lambda x, _: x * x, is_linear=False),
 )
-_HALVING = (_Operation("halve it, rounding down", lambda x, _: x // 2 if x % 2 else None, is_linear=False),)
+_HALVE = _Operation("halve it, rounding down", lambda x, _: x // 2 if x % 2 else None, is_linear=False)
 _FURTHER = (
     _Operation("divide it by {}", lambda x, k: None if x % k else x // k, is_linear=True),
     _Operation("keep its remainder on division by {}", lambda x, k: x % k, is_linear=False),
@@ -52,9 +56,9 @@ _FURTHER = (
 )
 
 _TINY = _Level(_BASIC, range(3, 13), range(1, 6), largest_value=170)
-_SMALL = _Level(_BASIC + _HALVING, range(3, 11), range(1, 6), largest_value=105)
-_MODERATE = _Level(_BASIC + _HALVING, range(7, 30), range(2, 10), largest_value=200)
-_LARGE = _Level(_BASIC + _HALVING + _FURTHER, range(21, 100), range(3, 14), largest_value=400)
+_SMALL = _Level((*_BASIC, _HALVE), range(3, 11), range(1, 6), largest_value=105)
+_MODERATE = _Level((*_BASIC, _HALVE), range(7, 30), range(2, 10), largest_value=200)
+_LARGE = _Level((*_BASIC, _HALVE, *_FURTHER), range(21, 100), range(3, 14), largest_value=400)
 
 # A third step makes the same numbers a level harder.
 _TWO_STEPS: Sequence[tuple[Difficulty, _Level]] = (
@@ -149,10 +153,12 @@ def _fold(first: _Operation, second: _Operation) -> bool:
 
 
 def _needs_every_step(chain: _Chain, operands: Sequence[int], level: _Level) -> bool:
-    """No value stands in the prompt, and no single step leaps over an intermediate."""
+    """No value stands in the prompt, and nothing but these steps in this order reaches the answer as simply."""
     start, *later = chain.values
     # The digit sum of 60 would stand in the prompt.
     if any(value in (*operands, *_EXAMPLE_NUMBERS) or str(value) in str(start) for value in later):
+        return False
+    if any(_can_be_rearranged(*pair, *chain.values[at : at + 3 : 2]) for at, pair in enumerate(pairwise(chain.steps))):
         return False
     return not any(
         operation.apply(value, operand) in chain.values[index + 2 :]
@@ -160,6 +166,17 @@ def _needs_every_step(chain: _Chain, operands: Sequence[int], level: _Level) -> 
         for operation in level.operations
         for operand in operands
     )
+
+
+def _can_be_rearranged(first: _Step, second: _Step, before: int, after: int) -> bool:
+    """Whether `after` can be had without the value between the two steps."""
+    (one, operand), (other, other_operand) = first, second
+    if _HALVE in (one, other) and ((one.is_linear and operand % 2 == 0) or other_operand == 2):
+        # Adding 4 before halving is adding 2 after it, and doubling undoes a halving.
+        return True
+    # The second step may give the same alone, as halving does after adding 1, or before the first, as a digit sum does.
+    alone = before // 2 if other == _HALVE else other.apply(before, other_operand)
+    return alone is not None and after in (alone, one.apply(alone, operand))
 
 
 def _are_apart(first: _Chain, second: _Chain) -> bool:
