@@ -9,7 +9,7 @@ import torch
 
 from workspacebench.errors import BenchError
 from workspacebench.readers.checkpoints import Checkpoint
-from workspacebench.readers.weights import load_torch, open_safetensors, read_config
+from workspacebench.readers.weights import is_safetensors, load_torch, open_safetensors, read_config
 
 MAIN_FILES = ("ae.pt", "sae.pt", "*.sae.pt", "sae_weights.safetensors")
 
@@ -66,7 +66,7 @@ class Dictionary:
 def load_dictionary(found: Checkpoint, k: int | None) -> Dictionary:
     """`k` is for files that do not record it."""
     try:
-        if found.path.suffix == ".safetensors":
+        if is_safetensors(found.path):
             dictionary = _sae_lens(found)
         elif "encoder.weight" in (stored := load_torch(found.path)):
             dictionary = _dictionary_learning(found, stored)

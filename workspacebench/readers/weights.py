@@ -3,8 +3,9 @@
 import json
 import logging
 import pickle
+import zipfile
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -27,7 +28,9 @@ LENS_FORMAT = 1
 def load_torch(path: Path) -> dict[str, Any]:
     """The file is mapped, not read, so tensors that are never used cost nothing."""
     try:
-        stored = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
+        # Given a path with that suffix, torch would take the file for safetensors.
+        with path.open("rb") if path.suffix == ".safetensors" else nullcontext(path) as source:
+            stored = torch.load(source, map_location="cpu", weights_only=True, mmap=source is path)
     except (RuntimeError, OSError, EOFError, pickle.UnpicklingError) as error:
         raise BenchError(
             f"{path} is damaged, or is not a torch file of plain tensors. Download or fit the lens again."
@@ -63,8 +66,13 @@ def read_config(path: Path | None) -> dict[str, Any]:
     return config
 
 
+def is_safetensors(path: Path) -> bool:
+    """A fit writes a torch archive under whatever name `--out` gives, so the suffix alone does not tell."""
+    return path.suffix == ".safetensors" and not zipfile.is_zipfile(path)
+
+
 def stored_provenance(path: Path) -> dict[str, Any]:
-    if path.suffix != ".safetensors":
+    if not is_safetensors(path):
         return dict(load_torch(path).get("provenance") or {})
     with open_safetensors(path) as file:
         header = file.metadata() or {}
