@@ -11,6 +11,7 @@ from tests.test_rubrics import HELD
 from workspacebench.errors import BenchError
 from workspacebench.scorers.judging.judge import instructions
 from workspacebench.scorers.judging.prompts import PROMPTS
+from workspacebench.scorers.judging.roles import role_model
 from workspacebench.scorers.scorer import rubric
 from workspacebench.seeding import digest
 
@@ -210,19 +211,19 @@ VERSIONS = {
     "label_feature": (1, "197d1583fa"),
     "summarize": (1, "4bb90a75bc"),
     "choose": (1, "e56b40ee47"),
-    "select": (1, "42530c93e9"),
-    "list_values": (1, "5d7d96db96"),
+    "select": (2, "be7a5c35c3"),
+    "list_values": (2, "81c1dcdb5c"),
     "grade_ladder": (1, "e601f371bf"),
     "note_position": (1, "785b74dfe7"),
     "write_account": (1, "a6fafbe1e6"),
-    "grade_plan": (1, "b75e2842d2"),
+    "grade_plan": (2, "e0b4c5548b"),
     "label_recognition": (1, "fcda48b177"),
     "mark_claims": (1, "32339cbba8"),
     "split_concepts": (1, "1437ff7c49"),
     "grade_support": (1, "0625787ce6"),
     "guess": (1, "27d7a496c4"),
-    "distil_reason": (1, "e49a698948"),
-    "check_action": (1, "8ca0ef45c5"),
+    "distil_reason": (2, "cfca5692c9"),
+    "check_action": (2, "09e0465a16"),
     "write_variant": (1, "2f410f8192"),
 }
 
@@ -237,3 +238,8 @@ def test_a_request_that_is_always_rejected_does_not_stop_a_rerun(loopback, judge
     monkeypatch.setattr("workspacebench.scorers.judging.judge._has_answered", set())
     loopback.script.policy = lambda system, material: Fault(400)
     assert outcomes(judge_file(GOOGLE[0], ["noise", "rejected"])) == {"i0": "undecided"}
+
+
+def test_a_default_grader_of_any_provider_that_cannot_be_set_up_gets_a_message():
+    with pytest.raises(BenchError, match="needs the model openai/gpt-5, and it cannot be set up"):
+        role_model("grader", "openai/gpt-5")

@@ -72,3 +72,13 @@ def test_a_file_imports_its_neighbours_whose_edits_make_a_new_run_and_its_errors
     assert open_reader(name, qwen, {})[1] != before
     with pytest.raises(BenchError, match=r"ZeroDivisionError: .*lens\.py, line 4"):
         workspacebench.read("a", name, subject=qwen.name)
+
+
+def test_a_reader_may_itself_call_read(qwen):
+    @workspacebench.register_reader("nested")
+    def nested(vectors, layers):
+        (cell,) = workspacebench.read("Inner", "logit", subject=qwen.name, layers=[1])
+        return [cell.readout] * len(layers)
+
+    (outer,) = workspacebench.read("Outer", "nested", subject=qwen.name, layers=[2])
+    assert outer.readout == workspacebench.read("Inner", "logit", subject=qwen.name, layers=[1])[0].readout

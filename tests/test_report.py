@@ -208,6 +208,16 @@ def test_the_hallucination_rate_is_never_shown_without_the_on_topic_rate(run, tm
     assert "<b>0.00 (!)</b> <small>0.00 on topic</small>" in Path("out.html").read_text("utf-8")
 
 
+def test_a_log_of_an_unknown_family_is_named_and_the_rest_are_reported(said):
+    said("a", honest)
+    log = read_eval_log(said("a", honest, "association").location)
+    log.eval.metadata[RUN_KEY]["family"] = "from_the_future"
+    write_eval_log(log)
+    report = build_report(LOGS)
+    assert [row.family for row in report.results] == ["typo"]
+    assert any("has no family from_the_future" in note for note in report.notes)
+
+
 def test_a_log_of_an_earlier_version_of_a_family_is_named(said):
     log = read_eval_log(said("a", honest, "association").location)
     log.eval.metadata[RUN_KEY]["family_version"] = 1

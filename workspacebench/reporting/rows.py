@@ -144,7 +144,10 @@ def current_scorings(runs: list[LoggedRun], notes: list[str]) -> list[Scoring]:
 
 
 def _scorings(logged: LoggedRun, notes: list[str]) -> Iterator[Scoring]:
-    run, family, scorings = logged.run, FAMILIES[logged.run.family], logged.scorings()
+    if (family := FAMILIES.get(logged.run.family)) is None:
+        notes.append(f"{logged.log.name} is left out: this workspacebench has no family {logged.run.family}. Upgrade.")
+        return
+    run, scorings = logged.run, logged.scorings()
     if not scorings:
         notes.append(f"{logged.log.name} has no scores. Run: inspect score LOG --scorer workspacebench/rubric")
     for results in scorings:

@@ -33,13 +33,18 @@ class Worker:
     def __init__(self) -> None:
         self._orders: queue.SimpleQueue[_Order] = queue.SimpleQueue()
         self._busy = threading.Lock()
-        threading.Thread(target=self._serve, name="workspacebench-worker", daemon=True).start()
+        self._thread = threading.Thread(target=self._serve, name="workspacebench-worker", daemon=True)
+        self._thread.start()
         atexit.register(self._wind_down)
 
     def submit(self, job: Job[Request, Reply], request: Request) -> Future[Reply]:
         """Requests for the same `job` run together. They must hash by identity."""
         future: Future[Reply] = Future()
-        self._orders.put(_Order(job, request, future))
+        if threading.current_thread() is self._thread:
+            # A reader is asking. Queued, its request would wait for the very job that waits for it.
+            _run(job, {request: future})
+        else:
+            self._orders.put(_Order(job, request, future))
         return future
 
     def _serve(self) -> None:

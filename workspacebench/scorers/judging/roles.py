@@ -29,8 +29,8 @@ def role_model(role: str, default: str) -> Model:
     try:
         return get_model(role=role, default=default, config=BOUNDS)
     except Exception as error:
-        key = _KEYS[default.partition("/")[0]]
-        cause = f"{key} is not set" if not os.environ.get(key) else f"it cannot be set up ({_plain(error)})"
+        key = _KEYS.get(default.partition("/")[0])
+        cause = f"{key} is not set" if key and not os.environ.get(key) else f"it cannot be set up ({_plain(error)})"
         raise BenchError(
             f"This family needs the model {default}, and {cause}. Set the key; or choose any Inspect model, a local "
             "server included, with --model-role grader=PROVIDER/MODEL; or, for families that pick options or list "
