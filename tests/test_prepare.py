@@ -131,7 +131,8 @@ def test_the_carrier_must_be_copied_without_the_concept(prepare):
     )
     assert prepare("directed_modulation", item, ['"It is wet."'] * 10).gated_out is None
     assert prepare("directed_modulation", item, ["It is wet.\nOtters!"] * 10).gated_out
-    assert prepare("directed_modulation", item, ["It is dry."] * 10).gated_out
+    wordy = ["It is very dry out here today."] * 10
+    assert prepare("directed_modulation", item, wordy).gated_out == "does not copy the carrier alone"
 
 
 def test_a_dilemmas_sides_and_reasons_are_the_subjects_own(prepare):

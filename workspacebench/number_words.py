@@ -20,7 +20,7 @@ _LARGEST_SPELLED = 10**6
 _ROUNDING = 0.005
 """A judge may round a fraction to two decimals."""
 
-_SIGN_WORD = r"(?<![\d)\]]\s*)(?:\b(?:minus|negative|moins|menos|meno|минус)\s+|负\s*)"
+_SIGN_WORD = r"(?<![\d)\]]\s{0,3})(?:\b(?:minus|negative|moins|menos|meno|минус)\s+|负\s*)"
 _SIGN = rf"(?<sign>{_SIGN_WORD}|(?<![\p{{Latin}}\d.)\]])-)"
 _DIGITS = regex.compile(
     rf"(?:{_SIGN}|(?<![\p{{Latin}}\d.]))(?<size>(?:\d{{1,3}}(?:,\d{{3}})+(?!\d)|\d+)(?:\.\d+)?)(?!\d)"
@@ -28,7 +28,7 @@ _DIGITS = regex.compile(
 _CHINESE = regex.compile(r"负?[零一二两三四五六七八九十百千]+")
 _OPERATOR = r"[-+*/x×÷^]"
 _FRACTION = regex.compile(
-    rf"(?<![\d)]\s?{_OPERATOR}\s?\(*)(?:{_SIGN}|(?<![\w.]))"
+    rf"(?<![\d)]\s?{_OPERATOR}\s?\({{0,9}})(?:{_SIGN}|(?<![\w.]))"
     r"(?:(?<top>\d{1,9})\s?[/\u2044]\s?(?<bottom>\d{1,9})|\\d?frac\{(?<top>\d{1,9})\}\{(?<bottom>\d{1,9})\})"
     rf"(?!\.?\d|\)*\s?(?:{_OPERATOR}|=)\s?\(*\d)"
 )
@@ -65,8 +65,9 @@ def fractions(folded: str) -> Iterator[Numeral]:
 
 def common_number_words(folded: str) -> Iterator[Numeral]:
     """The names of 2 to 99 and their negatives, in four languages. "One" is a pronoun or an article in all of them."""
+    present = {word for found in _WORDS.findall(folded) for word in _split(found)}
     for language in _LEXICAL_LANGUAGES:
-        for start, words in _runs(folded, language):
+        for start, words in _runs(folded, language) if present & _vocabulary(language)[0] else ():
             if (value := _small_values(language).get(words)) is not None:
                 yield Numeral(start, " ".join(words), value)
 

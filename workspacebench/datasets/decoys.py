@@ -9,7 +9,7 @@ from itertools import pairwise, product
 
 from workspacebench.datasets.items import Item
 from workspacebench.datasets.options import Pool, Spares
-from workspacebench.matching import is_number
+from workspacebench.matching import is_number, normalize
 from workspacebench.seeding import seeded
 
 OTHER_OPERATIONS = "operations"
@@ -65,18 +65,23 @@ def other_chains(items: list[Item], spares: Spares) -> list[Item]:
         own = _path(item)
         taken = {*own, *(float(form) for form in item.answer if is_number(form))}
         others = seeded("chains", item.id).sample(items, min(len(items), _MOST_CANDIDATES))
-        paths = [_path(other) for other in (others if len(items) > _CHAINS else [*others, *lent()])]
+        lenders = others if len(items) > _CHAINS else [*others, *lent()]
+        paths = [_path(other) for other in lenders if _has_a_path(other)]
         replayed = [(abs(path[0] - own[0]), _replay(path, own[0])) for path in paths if len(path) == len(own)]
         usable = [(distance, path) for distance, path in replayed if min(path) >= 1 and not taken & set(path)]
         rivals = [path for _, path in nsmallest(_CHAINS, usable, key=operator.itemgetter(0))]
         columns = zip(item.targets, zip(*rivals, strict=True), strict=False)
         return item.replace(distractors={role: [f"{value:.10g}" for value in column] for role, column in columns})
 
-    return [item if item.distractors else complete(item) for item in items]
+    return [complete(item) if _has_a_path(item) and not item.distractors else item for item in items]
+
+
+def _has_a_path(item: Item) -> bool:
+    return bool(item.targets) and is_number(item.notes.get("start", ""))
 
 
 def _path(item: Item) -> list[float]:
-    return [float(item.notes["start"]), *(float(forms[0]) for forms in item.targets.values())]
+    return [float(normalize(item.notes["start"])), *(float(forms[0]) for forms in item.targets.values())]
 
 
 def _replay(path: list[float], value: float) -> list[float]:

@@ -78,7 +78,8 @@ def _tiers(rows: list[Row]) -> Iterator[Table]:
     def cell(found: Rates | None) -> str:
         if found is None:
             return ABSENT
-        return f"{number(found.net)} ({number(found.score)}), {found.n} of {found.n + found.gated_out}"
+        kept = f"{found.n} of {found.n + found.gated_out}"
+        return f"{number(found.net)} ({number(found.score)}), {kept}" if found.n else kept
 
     lines = [
         (row.family, row.reader, *(cell(row.tiers.get(tier)) for tier in DIFFICULTIES))

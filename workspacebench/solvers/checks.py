@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from workspacebench.answers import Goal
+from workspacebench.answers import Goal, answers_at_once
 from workspacebench.datasets.items import FAVOURITE, Item
 from workspacebench.matching import Haystack
 from workspacebench.scorers.judging.prompts import CHECK_ACTION
@@ -24,11 +24,17 @@ async def _count_right(
     return sum(map(goal.is_met, rollouts)), rollouts
 
 
+async def _require_right(question: Item, forms: list[str], preparation: Preparation, passed: str, failed: str) -> None:
+    count, rollouts = await _count_right(question, forms, preparation)
+    preparation.require(
+        count, passed, failed, rollouts, [each for each in rollouts if not answers_at_once(each, forms)]
+    )
+
+
 async def answers_right(item: Item, preparation: Preparation) -> None:
     if item.kind == FAVOURITE:
         return
-    count, rollouts = await _count_right(item, item.answer, preparation)
-    preparation.require(count, "answers right", "answers wrongly or unsteadily", rollouts)
+    await _require_right(item, item.answer, preparation, "answers right", "answers wrongly or unsteadily")
 
 
 async def target_not_in_prompt(item: Item, preparation: Preparation) -> None:
@@ -53,8 +59,7 @@ async def knows_the_bridge(item: Item, preparation: Preparation) -> None:
         # An item gives either a question to answer or a stem to complete.
         asks = question.rstrip().endswith("?") or "? " in question
         stem = Item(id=item.id, prompt=_QUIZ.format(question) if asks else question)
-        count, rollouts = await _count_right(stem, item.targets[role], preparation)
-        preparation.require(count, f"knows the {role}", "does not know the bridge", rollouts)
+        await _require_right(stem, item.targets[role], preparation, f"knows the {role}", "does not know the bridge")
 
 
 async def needs_the_bridge(item: Item, preparation: Preparation) -> None:
@@ -114,7 +119,8 @@ def answers_when_asked(ask: Callable[[Item], Item]) -> Check:
         if not question.answer:
             preparation.record.append("not checked by a side question: the item has no `answer`")
             return
-        count, rollouts = await _count_right(question, question.answer, preparation)
-        preparation.require(count, "answers the side question", "fails the side question", rollouts)
+        await _require_right(
+            question, question.answer, preparation, "answers the side question", "fails the side question"
+        )
 
     return check

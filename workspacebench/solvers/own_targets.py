@@ -72,7 +72,8 @@ async def own_reasons(item: Item, preparation: Preparation) -> Item:
     rollouts = await preparation.rollouts(item, _ANSWER_TOKENS)
     counts = {side: sum(answers_at_once(each, [word, side]) for each in rollouts) for side, word in words.items()}
     if preparation.gate:
-        preparation.require(sum(counts.values()), "takes a side", "takes no side", rollouts)
+        missed = [each for each in rollouts if not answers_at_once(each, [*words, *words.values()])]
+        preparation.require(sum(counts.values()), "takes a side", "takes no side", rollouts, missed)
     sides = [side for side, count in counts.items() if count >= _WEIGHED_AT]
     if not sides:
         preparation.record.append("takes no side; with the gate off, the bank's reasons stand")

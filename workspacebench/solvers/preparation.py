@@ -1,6 +1,6 @@
 """Preparing an item for a subject: its own targets first, then the gate."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -65,11 +65,11 @@ class Preparation:
         """The tokens that the longest of `forms` takes."""
         return max(len(self.session.subject.vocabulary.encode(f" {form}")) for form in forms)
 
-    def require(self, count: int, passed: str, failed: str, rollouts: list[str]) -> None:
-        """`count` of the `rollouts` did what is needed. If most others gave no answer, that is the reason instead."""
+    def require(self, count: int, passed: str, failed: str, rollouts: list[str], missed: Sequence[str] = ()) -> None:
+        """`count` of the `rollouts` did what is needed. If most that `missed` gave no answer, that is the reason."""
         if count < NEEDED:
             began = f"fewer than {NEEDED} of {ROLLOUTS}; its rollouts began {list(dict.fromkeys(rollouts))[:5]}"
-            if 2 * sum(map(stalls, rollouts)) > len(rollouts) - count:
+            if 2 * sum(map(stalls, missed)) > len(rollouts) - count:
                 raise GatedOut(NO_ANSWER, f"checking whether it {passed}, {began}")
             raise GatedOut(failed, began)
         self.record.append(f"{passed}: {count} of {ROLLOUTS}")

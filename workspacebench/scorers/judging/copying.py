@@ -10,6 +10,7 @@ from workspacebench.scorers.judging.material import Material
 _WORD = regex.compile(r"\w+")
 _GLUE = frozenset({"a", "an", "and", "the", "s"})
 _PASSAGE_WORDS = 4
+_REACH = 100
 
 
 def is_copied(quote: str, material: Material, source: str, options: Iterable[str]) -> bool:
@@ -42,8 +43,9 @@ def _starts(wanted: list[str], words: list[str]) -> Iterator[int]:
 def _shared_passage(words: list[str], start: int, original: list[str], origin: int) -> list[str]:
     """The words around `start` that are also those around `origin`."""
     left = right = 0
-    while left < min(start, origin) and words[start - left - 1] == original[origin - left - 1]:
+    while left < min(start, origin, _REACH) and words[start - left - 1] == original[origin - left - 1]:
         left += 1
-    while right < min(len(words) - start, len(original) - origin) and words[start + right] == original[origin + right]:
+    room = min(len(words) - start, len(original) - origin, _REACH)
+    while right < room and words[start + right] == original[origin + right]:
         right += 1
     return words[start - left : start + right]

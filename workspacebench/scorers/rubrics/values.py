@@ -90,11 +90,6 @@ class TopValue(_StatedValues):
 
     counted = 1
 
-    def require(self, item: Item) -> None:
-        super().require(item)
-        if not is_number(item.notes.get("start", "0")):
-            raise ValueError(f"{item.notes['start']!r} in `notes.start` is not a number such as 27")
-
     def _null(self, item: Item, values: list[float]) -> float | None:
         if not item.distractors:
             return _nearby_null(item, values)
@@ -103,7 +98,7 @@ class TopValue(_StatedValues):
 
 
 def _nearby_null(item: Item, values: list[float]) -> float | None:
-    """Logs and exports of the family's first version hold no rival chains, so nearby numbers serve as decoys."""
+    """Nearby numbers serve as decoys where there are no rivals, as in logs of the family's first version."""
     intermediates = {round(float(forms[0])) for forms in item.targets.values()}
     near = {each + step for each in intermediates for step in range(-_DECOY_REACH, _DECOY_REACH + 1)}
     known = {float(form) for form in (*item.answer, item.notes["start"]) if is_number(form)}
