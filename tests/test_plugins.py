@@ -82,3 +82,14 @@ def test_a_reader_may_itself_call_read(qwen):
 
     (outer,) = workspacebench.read("Outer", "nested", subject=qwen.name, layers=[2])
     assert outer.readout == workspacebench.read("Inner", "logit", subject=qwen.name, layers=[1])[0].readout
+
+
+def test_a_program_may_import_nnsight_first(tiny):
+    program = (
+        "import nnsight, workspacebench, inspect_ai, anyio.streams.file, anyio.streams.tls\n"
+        f"(log,) = inspect_ai.eval('workspacebench/typo', model='lens/{tiny('llama')}:logit', limit=1, "
+        "task_args={'gate': False})\n"
+        "print(log.status, hasattr(object(), 'save'))"
+    )
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=False)
+    assert done.stdout.split()[-2:] == ["success", "True"], done.stderr

@@ -3,6 +3,7 @@
 These names, and `workspacebench.tools.read_subject`, are the whole Python API. Everything else is private.
 """
 
+from workspacebench import _nnsight_guard  # noqa: F401
 from workspacebench.api import read
 from workspacebench.readers.catalog import register_reader
 from workspacebench.readers.protocol import FeatureReader, Reader

@@ -116,7 +116,7 @@ class Renderer:
     @cached_property
     def _template(self) -> str:
         """A template takes only plain data as arguments, so its clock is replaced by a macro of the same name."""
-        template = self._tokenizer.get_chat_template()
+        template: str = self._tokenizer.get_chat_template()
         if "strftime_now" not in template:
             return template
         fills = "".join(f"|replace('%{code}', '{TODAY:%{code}}')" for code in _DATE_CODES)

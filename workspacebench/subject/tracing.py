@@ -3,11 +3,7 @@
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
-# nnsight adds `.save` to `object`, after which anyio cannot define these classes and Inspect crashes.
-import anyio.streams.file
-import anyio.streams.tls  # noqa: F401
 import torch
-from anyio.abc import SocketAttribute  # noqa: F401
 from nnsight import NNsight
 
 if TYPE_CHECKING:
