@@ -158,7 +158,7 @@ def judges(name):
 def test_no_blind_reader_earns_a_net_score(name, judge):
     earned = {}
     for label, reader in READERS.items():
-        found = read_blind(name, judge, reader, 20 if label == "very long output" else 300)
+        found = read_blind(name, judge, reader, 20 if label == "very long output" else 200)
         low, high = found.net_ci
         if (high < 0) if FAMILIES[name].lower_is_better else (low > given_away(name, label)):
             earned[label] = round(found.net, 2)

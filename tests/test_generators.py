@@ -92,8 +92,7 @@ def numbers_in(text: str) -> list[int]:
 def test_a_seed_repeats_itself_and_differs_from_another(family: str) -> None:
     assert GENERATORS[family](0) == bank(family, 0)
     shared = {item.prompt for item in bank(family, 0)} & {item.prompt for item in bank(family, 1)}
-    # There are only about 70 easy chains, in three wordings.
-    assert len(shared) < len(bank(family, 0)) * (0.15 if family == "chain" else 0.1)
+    assert len(shared) < len(bank(family, 0)) / 10
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -187,6 +186,14 @@ def test_a_chains_decoys_are_what_other_steps_make_of_the_same_numbers():
         assert {int(each) for each in item.distractors["step1"]} < first_steps
         assert len(set(decoys)) == 2 * len(item.targets)
         assert not set(decoys) & {*numbers_in(item.text), *map(int, item.concept_forms + item.answer)}
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_each_decoy_of_a_chain_is_the_target_of_another_with_the_same_numbers(seed):
+    items = bank("chain", seed)
+    targets = Counter((*numbers_in(item.prompt), item.targets["step1"][0]) for item in items)
+    decoys = Counter((*numbers_in(item.prompt), each) for item in items for each in item.distractors["step1"])
+    assert decoys == targets + targets
 
 
 def test_no_expression_has_a_route_that_avoids_its_intermediate():

@@ -1,7 +1,7 @@
 """Chains of two or three integer operations, whose intermediate results are never written.
 
-Three chains are drawn that would put the same numbers into the prompt. A fair draw makes one of them the item, and the
-other two give its decoys. So no guess from those numbers, or from none, finds a target more often than a decoy.
+Chains come in threes that put the same numbers into the prompt. Each is an item, and the other two give its decoys. So
+no guess from those numbers, or from none, finds a target more often than a decoy.
 """
 
 import random
@@ -95,16 +95,17 @@ def generate(seed: int) -> list[Item]:
 def _items(
     rng: random.Random, kind: str, *, step_count: int, count: int, tiers: Sequence[tuple[Difficulty, _Level]]
 ) -> Iterator[Item]:
-    used: set[_Chain] = set()
-    while len(used) < count:
-        difficulty, level = tiers[len(used) % len(tiers)]
-        chain, *decoys = shuffled(rng, _draw_rivals(rng, level, step_count))
-        if chain in used:
-            continue
+    drawn: list[tuple[Difficulty, _Chain, list[_Chain]]] = []
+    while len(drawn) < count:
+        difficulty, level = tiers[len(drawn) // _RIVALS % len(tiers)]
+        rivals = _draw_rivals(rng, level, step_count)
+        if not any(chain in rivals for _, chain, _ in drawn):
+            drawn += [(difficulty, chain, [other for other in rivals if other != chain]) for chain in rivals]
+    for number, (difficulty, chain, decoys) in enumerate(shuffled(rng, drawn)):
         wording = rng.choice(_PROMPTS)
         steps = ", then ".join(operation.wording.format(operand) for operation, operand in chain.steps)
         yield Item(
-            id=f"{kind.replace('_', '-')}-{len(used):02}",
+            id=f"{kind.replace('_', '-')}-{number:02}",
             kind=kind,
             difficulty=difficulty,
             render="chat",
@@ -116,7 +117,6 @@ def _items(
             distractors={f"step{step}": [str(each.values[step]) for each in decoys] for step in range(1, step_count)},
             notes={"start": str(chain.values[0])},
         )
-        used.add(chain)
 
 
 def _draw_rivals(rng: random.Random, level: _Level, step_count: int) -> list[_Chain]:
