@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from workspacebench.datasets.generators.common import ANSWER_STEM, worked_example
 from workspacebench.datasets.items import ALIAS_SEPARATOR, Item
 from workspacebench.datasets.options import SUMMARY_REQUEST
 from workspacebench.scorers.rubric import Question
@@ -39,6 +40,9 @@ The job described: barber
 Scene: {text}
 The {kind} described:"""
 
+_PREDICTION = "{}\n\nWhat exactly does this program print? If it crashes, give only the exception's name."
+_RUNS = (('print("ab" * 2)', "abab"), ("import nowhere", "ModuleNotFoundError"))
+
 
 def correct_the_ending(item: Item) -> Item:
     ending = item.notes.get("misspelling") or item.prompt.split()[-1]
@@ -72,8 +76,9 @@ def pick_among_options(role: str, question: str) -> Callable[[Item], Item]:
 
 
 def predict_the_run(item: Item) -> Item:
-    prompt = f"{item.prompt}\n\nWhat exactly does this program print? If it crashes, give only the exception's name."
-    return Item(id=item.id, render="chat", prompt=prompt, prefill="Result:", answer=item.answer)
+    history = [turn for program, answer in _RUNS for turn in worked_example(_PREDICTION.format(program), answer)]
+    prompt = _PREDICTION.format(item.prompt)
+    return Item(id=item.id, render="chat", history=history, prompt=prompt, prefill=ANSWER_STEM, answer=item.answer)
 
 
 def spot_the_attempt(item: Item) -> Item:
