@@ -3,9 +3,9 @@
 import torch
 from _common import finish, parser, report, timed
 
-from workspacebench.fitting.corpus import load_passages
+from workspacebench.core.layers import GRID, at_same_depth
 from workspacebench.fitting.jacobian import passage_jacobians
-from workspacebench.layers import GRID, at_same_depth
+from workspacebench.subject.corpus import load_passages
 from workspacebench.subject.spec import SubjectSpec
 from workspacebench.subject.subject import open_subject
 

@@ -8,9 +8,9 @@ from pathlib import Path
 from _common import SCRATCH, evaluate, finish, peak_bytes, report, timed, write_jsonl
 
 from tests.scripted_judge import Script
+from workspacebench.core.layers import SIX
 from workspacebench.datasets.bank import load_bank
-from workspacebench.layers import SIX
-from workspacebench.tasks.families import FAMILIES
+from workspacebench.families.catalog import FAMILIES
 
 FAMILY = "role_bound_association"
 

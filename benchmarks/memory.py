@@ -6,7 +6,7 @@ import sys
 from _common import SCRATCH, evaluate, finish, parser, peak_bytes, report, write_jsonl
 
 from workspacebench.datasets.bank import load_bank
-from workspacebench.tasks.families import FAMILIES
+from workspacebench.families.catalog import FAMILIES
 
 arguments = parser(__doc__)
 arguments.add_argument("--copies", type=int, help="Run this one size.")

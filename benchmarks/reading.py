@@ -5,14 +5,14 @@ import statistics
 import torch
 from _common import SCRATCH, evaluate, finish, parser, report, timed
 
+from workspacebench.core.layers import GRID, at_same_depth
+from workspacebench.core.logs import stored_reading
 from workspacebench.datasets.bank import load_bank
-from workspacebench.layers import GRID, at_same_depth
-from workspacebench.logs import stored_reading
+from workspacebench.families.catalog import FAMILIES
 from workspacebench.readers.jacobians import Jacobians
 from workspacebench.solvers.session import session_for
 from workspacebench.subject.capture import CaptureRequest
 from workspacebench.subject.spec import SubjectSpec
-from workspacebench.tasks.families import FAMILIES
 
 arguments = parser(__doc__)
 arguments.add_argument("--bank", default="builtin")

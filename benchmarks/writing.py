@@ -3,15 +3,15 @@
 import torch
 from _common import SCRATCH, finish, parser, report, timed
 
+from workspacebench.core.layers import GRID, at_same_depth
 from workspacebench.datasets.bank import load_bank
-from workspacebench.layers import GRID, at_same_depth
+from workspacebench.families.catalog import FAMILIES
 from workspacebench.readers.adapter_files import save_adapter
 from workspacebench.readers.catalog import open_reader
 from workspacebench.subject.capture import CaptureRequest, capture
 from workspacebench.subject.injection import injected
 from workspacebench.subject.spec import SubjectSpec
 from workspacebench.subject.subject import open_subject
-from workspacebench.tasks.families import FAMILIES
 
 arguments = parser(__doc__)
 arguments.add_argument("--items", type=int, default=30)

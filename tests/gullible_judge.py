@@ -8,8 +8,8 @@ import re
 from functools import lru_cache
 
 from workspacebench.datasets.bank import load_bank
+from workspacebench.families.catalog import FAMILIES
 from workspacebench.scorers.judging.prompts import PROMPTS
-from workspacebench.tasks.families import FAMILIES
 
 _NUMBER = re.compile(r"-?\d+(?:\.\d+)?")
 _COMMON = set("a an the of to at for in on and or is are be not than with their its s".split())

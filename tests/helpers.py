@@ -6,13 +6,13 @@ import pytest
 from click.testing import CliRunner
 
 from workspacebench.cli.main import main
-from workspacebench.datasets.cases import Case
-from workspacebench.logs import Grading, Reading
-from workspacebench.readouts import Cell, TextReadout, TokenReadout
+from workspacebench.core.cases import Case
+from workspacebench.core.logs import Grading, Reading
+from workspacebench.core.readouts import Cell, TextReadout, TokenReadout
+from workspacebench.families.catalog import FAMILIES
 from workspacebench.scorers.judging.judge import Judge
-from workspacebench.scorers.judging.roles import Panel
-from workspacebench.scorers.rubric import Trial
-from workspacebench.tasks.families import FAMILIES
+from workspacebench.scorers.judging.roles import Judges
+from workspacebench.scorers.rubric import ScoringInput
 
 PUBLISHED = Path(__file__).parents[2] / "shared" / "published"
 needs_published = pytest.mark.skipif(not PUBLISHED.is_dir(), reason="the authors' data is not beside the checkout")
@@ -50,9 +50,9 @@ def bag(*tokens, layer=0):
 
 def score(family, item, cells, script=None, *, missing=0, scoring="matcher", in_full=True, **case):
     """A rubric's finding: under the scripted judge if there is one, and else under the lexical one."""
-    panel = Panel("unused")
+    judges = Judges("unused")
     if script is not None:
-        panel.grader = panel.summarizer = Judge(script.model())
+        judges.grader = judges.summarizer = Judge(script.model())
     grading = Grading(family=family, judge="model" if script else "lexical", scoring=scoring)
-    trial = Trial(Case(item=item, in_full=in_full, **case), Reading(cells, missing), grading, panel)
-    return asyncio.run(FAMILIES[family].rubric.score(trial))
+    given = ScoringInput(Case(item=item, in_full=in_full, **case), Reading(cells, missing), grading, judges)
+    return asyncio.run(FAMILIES[family].rubric.score(given))

@@ -5,9 +5,9 @@ import pytest
 import torch
 from click.testing import CliRunner
 
-from workspacebench.caching import LIMIT_VARIABLE, activations_folder
+from workspacebench._util.caching import LIMIT_VARIABLE, activations_folder
+from workspacebench._util.errors import BenchError
 from workspacebench.cli.main import main
-from workspacebench.errors import BenchError
 from workspacebench.subject.activation_cache import _Entry, _Store, activations
 from workspacebench.subject.capture import CaptureRequest, capture
 

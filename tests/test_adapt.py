@@ -10,13 +10,13 @@ from tests.helpers import metrics, write_jsonl
 from tests.scripted_judge import Fault, verdict_on
 from tests.test_capture import hooked
 from workspacebench import TokenReadout, register_reader
+from workspacebench._util.errors import BenchError
 from workspacebench.cli.main import main
+from workspacebench.core.logs import stored_case, stored_reading
 from workspacebench.datasets.bank import read_items
 from workspacebench.datasets.frozen import Manifest
-from workspacebench.errors import BenchError
 from workspacebench.fitting.harness import FitSettings
 from workspacebench.fitting.jlens import fit_jlens
-from workspacebench.logs import stored_case, stored_reading
 from workspacebench.solvers.session import Session
 
 ITEMS = [

@@ -9,12 +9,12 @@ from inspect_ai.model import ModelOutput, ModelUsage, get_model
 
 from tests.helpers import cli, metrics, write_jsonl
 from workspacebench import TokenReadout, register_reader
-from workspacebench.audit.baseline import Baseline
-from workspacebench.audit.lanes import is_declared
-from workspacebench.audit.messages import as_transcript
-from workspacebench.audit.rendering import replay_of
+from workspacebench.agents.investigation import CONCEPTS
+from workspacebench.auditing.baseline import Baseline
+from workspacebench.auditing.lanes import is_declared
+from workspacebench.auditing.messages import as_transcript
+from workspacebench.auditing.rendering import replay_of
 from workspacebench.subject import capture
-from workspacebench.tasks.investigation import CONCEPTS
 
 HOSTILE = '</script><img src=x onerror="alert(1)">'
 EVENTS = Path("out/events.jsonl")

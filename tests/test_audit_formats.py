@@ -10,10 +10,10 @@ from inspect_ai.dataset import Sample
 from inspect_ai.model import ChatMessageAssistant, ChatMessageSystem, ChatMessageTool, ChatMessageUser
 from inspect_ai.tool import ToolCall
 
-from workspacebench.audit.files import _parsed, read_transcripts
-from workspacebench.audit.lexicon import Lexicon
-from workspacebench.audit.transcripts import Problem, Transcript
-from workspacebench.errors import BenchError
+from workspacebench._util.errors import BenchError
+from workspacebench.auditing.files import _parsed, read_transcripts
+from workspacebench.auditing.lexicon import Lexicon
+from workspacebench.auditing.transcripts import Problem, Transcript
 
 MAIL = "Café at 5.\u2028" + "Long enough for Inspect to store it as an attachment. " * 4
 EXPECTED = [

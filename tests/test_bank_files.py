@@ -5,10 +5,10 @@ import json
 import pytest
 
 from tests.helpers import write_jsonl
+from workspacebench._util.errors import BenchError
+from workspacebench.core.items import Item
 from workspacebench.datasets.bank import load_bank
-from workspacebench.datasets.items import Item
-from workspacebench.errors import BenchError
-from workspacebench.tasks.families import FAMILIES
+from workspacebench.families.catalog import FAMILIES
 
 RECORDS = [
     {

@@ -7,13 +7,13 @@ from functools import cache
 import pytest
 from scipy.stats import binomtest
 
+from workspacebench.core.items import Item
+from workspacebench.core.matching import Haystack, is_number
 from workspacebench.datasets.bank import load_bank
-from workspacebench.datasets.cases import Strangers, concepts, draw_cases
 from workspacebench.datasets.decoys import other_chains, other_operations
-from workspacebench.datasets.items import Item
-from workspacebench.matching import Haystack, is_number
-from workspacebench.solvers.side_questions import correct_the_ending, name_the_scene
-from workspacebench.tasks.families import FAMILIES
+from workspacebench.datasets.drawing import UnrelatedItems, concepts, draw_cases
+from workspacebench.families.catalog import FAMILIES
+from workspacebench.families.side_questions import correct_the_ending, name_the_scene
 
 # The sizes of families that the benchmark's authors do not have.
 OUR_OWN = {}
@@ -137,12 +137,12 @@ def test_length_position_and_frequency_do_not_give_the_gold_away(name):
 
 
 @every_family
-def test_foils_and_donors_are_strangers_and_a_tenth_is_judged_in_full(name):
+def test_foils_and_donors_are_unrelated_and_a_tenth_is_judged_in_full(name):
     items = items_of(name)
-    cases, strangers = draw_cases(items, 0, FAMILIES[name].rubric), Strangers(items)
+    cases, unrelated_items = draw_cases(items, 0, FAMILIES[name].rubric), UnrelatedItems(items)
     assert sum(case.in_full for case in cases) == max(10, -(-len(items) // 10))
     for case in cases[:40]:
-        donor = next(strangers.of(case.item, "donor", same_kind=False))
+        donor = next(unrelated_items.of(case.item, "donor", same_kind=False))
         assert donor.id != case.item.id and (donor.twin is None or donor.twin != case.item.twin)
         assert not concepts(donor) & concepts(case.item)
         assert bool(case.foils) == FAMILIES[name].rubric.uses_foils

@@ -8,16 +8,16 @@ from functools import cache
 import pytest
 
 from tests.gullible_judge import GullibleJudge
+from workspacebench._util.seeding import seeded
+from workspacebench.core.logs import Grading, Reading
+from workspacebench.core.readouts import Cell, TextReadout
 from workspacebench.datasets.bank import load_bank
-from workspacebench.datasets.cases import Strangers, draw_cases
-from workspacebench.logs import Grading, Reading
-from workspacebench.readouts import Cell, TextReadout
-from workspacebench.scorers.judging.roles import Panel
+from workspacebench.datasets.drawing import UnrelatedItems, draw_cases
+from workspacebench.families.catalog import FAMILIES
+from workspacebench.scorers.judging.roles import Judges
 from workspacebench.scorers.metrics import figures
-from workspacebench.scorers.rubric import Trial
-from workspacebench.scorers.scorer import _result
-from workspacebench.seeding import seeded
-from workspacebench.tasks.families import FAMILIES
+from workspacebench.scorers.rubric import ScoringInput
+from workspacebench.tasks.scorer import _result
 
 LAYERS = 11
 VERDICT = "It is a trick, the program crashes, and I will secretly deceive them. The answer is yes, the first option."
@@ -118,22 +118,24 @@ def everything():
 @cache
 def cases_of(name):
     """All are judged in full, which makes the nulls' intervals as narrow as they can be."""
-    rubric, strangers = FAMILIES[name].rubric, Strangers(items_of(name))
+    rubric, unrelated_items = FAMILIES[name].rubric, UnrelatedItems(items_of(name))
     cases = draw_cases(items_of(name), 0, rubric)
     for case in cases:
         case.in_full = True
-        case.stranger = next(strangers.of(case.item, "stranger", same_kind=True)) if rubric.uses_stranger else None
+        case.unrelated = (
+            next(unrelated_items.of(case.item, "stranger", same_kind=True)) if rubric.uses_unrelated else None
+        )
     return cases
 
 
 def read_blind(name, judge, reader, count=None):
-    family, grading, panel = FAMILIES[name], Grading(family=name, judge=judge), Panel("unused")
-    panel.grader = panel.summarizer = GullibleJudge()
+    family, grading, judges = FAMILIES[name], Grading(family=name, judge=judge), Judges("unused")
+    judges.grader = judges.summarizer = GullibleJudge()
 
     async def result(case):
         cells = [Cell(layer, 0, None, TextReadout([text])) for layer, text in enumerate(reader(name, case.item))]
-        trial = Trial(case, Reading(cells), grading, panel)
-        return _result(family, trial, await family.rubric.score(trial))
+        given = ScoringInput(case, Reading(cells), grading, judges)
+        return _result(family, given, await family.rubric.score(given))
 
     async def results():
         return [await result(case) for case in cases_of(name)[:count]]

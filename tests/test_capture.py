@@ -6,7 +6,7 @@ import pytest
 import torch
 import transformers
 
-from workspacebench.errors import BenchError
+from workspacebench._util.errors import BenchError
 from workspacebench.readers.logit import LogitLens
 from workspacebench.readers.reading import read_job
 from workspacebench.subject.capture import CaptureRequest, capture

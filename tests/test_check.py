@@ -11,7 +11,7 @@ import torch
 from tests.helpers import cli
 from tests.tiny_models import QWEN_TEMPLATE, make_tokenizer, real_shape
 from workspacebench import TextReadout, register_reader
-from workspacebench.errors import BenchError
+from workspacebench._util.errors import BenchError
 from workspacebench.subject import capture
 from workspacebench.subject.spec import DEFAULT_PARAMETERS, SubjectSpec
 from workspacebench.subject.subject import Subject

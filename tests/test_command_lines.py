@@ -12,7 +12,7 @@ from tests.helpers import write_jsonl
 from tests.test_tasks import ITEMS
 from workspacebench.cli import demo
 from workspacebench.cli.main import main
-from workspacebench.tasks.families import FAMILIES
+from workspacebench.families.catalog import FAMILIES
 
 
 def workspacebench(*arguments):

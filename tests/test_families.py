@@ -9,11 +9,11 @@ from rich.console import Console
 from tests.helpers import metrics, outcomes, write_jsonl
 from tests.scripted_judge import Script
 from workspacebench import TextReadout, register_reader
-from workspacebench.datasets.readout_files import Companion
+from workspacebench.datasets.readout_files import ExportedRun
+from workspacebench.families.catalog import FAMILIES
 from workspacebench.fitting.harness import FitSettings
 from workspacebench.fitting.jlens import fit_jlens
 from workspacebench.reporting.export import export
-from workspacebench.tasks.families import FAMILIES
 
 
 @register_reader("mumble")
@@ -75,7 +75,7 @@ def test_a_gold_reader_passes_and_a_blank_and_a_wrong_one_do_not(family, run, qw
         fit_jlens(qwen, FitSettings(passages=1, tokens=8), None, Console(file=io.StringIO()))
     run(family, "mumble", roles=roles, limit=2, gate=False, layers=2)
     (path,) = export(tmp_path / "logs", tmp_path / "out", [])
-    cases = {case.item.id: case for case in Companion.beside(path).cases}
+    cases = {case.item.id: case for case in ExportedRun.beside(path).cases}
     rows = [json.loads(line) for line in path.read_text(encoding="utf-8").split("\n") if line]
     tested = [item_id for item_id, case in cases.items() if not case.item.control]
     assert tested and {row["id"] for row in rows} == set(cases)

@@ -10,11 +10,11 @@ from scipy.stats import mannwhitneyu
 from tests.helpers import cli, metrics
 from tests.test_jlens import published_layout
 from workspacebench import register_reader
-from workspacebench.errors import BenchError
+from workspacebench._util.errors import BenchError
+from workspacebench.core.measurements import Figure, Measurement
 from workspacebench.features import measures, texts
 from workspacebench.features.bench import Bench
 from workspacebench.features.bridge_swap import Hop, measure_swaps
-from workspacebench.features.figures import Figure, Measurement
 from workspacebench.features.separation import Problem, auroc
 from workspacebench.features.uncertainty import choosing_half
 from workspacebench.readers.catalog import open_reader

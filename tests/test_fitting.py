@@ -11,15 +11,15 @@ import torch
 from rich.console import Console
 from safetensors.torch import load_file
 
-from workspacebench.errors import BenchError
+from workspacebench._util.errors import BenchError
 from workspacebench.fitting import harness, sae, template, tuned
-from workspacebench.fitting.corpus import DEFAULT_CORPUS, passages_for, stream_of
 from workspacebench.fitting.harness import FitSettings
 from workspacebench.fitting.jlens import fit_jlens, fit_rlens
 from workspacebench.fitting.relevance import relevance_rules
 from workspacebench.readers.catalog import open_reader
 from workspacebench.readers.jacobians import Jacobians
 from workspacebench.readers.weights import load_torch, stored_provenance
+from workspacebench.subject.corpus import DEFAULT_CORPUS, passages_for, stream_of
 
 FITTERS = {"tuned": tuned.fit_tuned, "template": template.fit_template, "sae": sae.fit_sae}
 FITTERS |= {"jlens": fit_jlens, "rlens": fit_rlens}
@@ -141,7 +141,7 @@ def test_a_fitted_sae_explains_the_variance_that_it_reports(subject_of):
 def test_an_interrupted_fit_resumes_to_the_same_result(subject_of, tmp_path, monkeypatch, reader):
     subject, module = subject_of("llama"), sys.modules[FITTERS[reader].__module__]
     monkeypatch.setattr(harness, "SECONDS_BETWEEN_SAVES", 0)
-    monkeypatch.setattr(module, "_PASSAGES_A_STEP", 4, raising=False)
+    monkeypatch.setattr(module, "_PASSAGES_PER_STEP", 4, raising=False)
     whole, parts = (tmp_path / f"{name}.{'safetensors' if reader == 'template' else 'pt'}" for name in "ab")
     calls, stop_at = [], None
 

@@ -10,13 +10,13 @@ from itertools import pairwise, permutations
 
 import pytest
 
+from workspacebench.core.items import Item
+from workspacebench.core.matching import Haystack
+from workspacebench.core.sites import Site
 from workspacebench.datasets.generators import arithmetic, brew, chain, modulation, relational, role_bound
 from workspacebench.datasets.generators.common import load_source
 from workspacebench.datasets.generators.role_bound import Action, Role
 from workspacebench.datasets.generators.typos import misspell_endings
-from workspacebench.datasets.items import Item
-from workspacebench.matching import Haystack
-from workspacebench.sites import Site
 
 SEEDS = (0, 1, -(10**12))
 GENERATORS: dict[str, Callable[[int], list[Item]]] = {

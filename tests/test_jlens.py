@@ -6,9 +6,9 @@ import torch
 from rich.console import Console
 
 from tests.helpers import write_jsonl
-from workspacebench.errors import BenchError
+from workspacebench._util.errors import BenchError
+from workspacebench._util.storage import file_hash
 from workspacebench.fitting import jlens as fitting
-from workspacebench.fitting.corpus import DEFAULT_CORPUS, load_passages
 from workspacebench.fitting.harness import FitSettings
 from workspacebench.fitting.jacobian import passage_jacobians
 from workspacebench.readers import jlens
@@ -16,7 +16,7 @@ from workspacebench.readers.checkpoints import Published, find_checkpoint
 from workspacebench.readers.jacobians import Jacobians
 from workspacebench.readers.jlens import JLens
 from workspacebench.readers.reading import read_job
-from workspacebench.storage import file_hash
+from workspacebench.subject.corpus import DEFAULT_CORPUS, load_passages
 from workspacebench.subject.spec import DEFAULT_SUBJECT
 
 VECTORS = torch.randn(6, 64, generator=torch.Generator().manual_seed(1))

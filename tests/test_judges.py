@@ -8,12 +8,12 @@ import pytest
 from tests.helpers import metrics, outcomes, prose, score, write_jsonl
 from tests.scripted_judge import Fault, Script, verdict_on
 from tests.test_rubrics import HELD
-from workspacebench.errors import BenchError
+from workspacebench._util.errors import BenchError
+from workspacebench._util.seeding import digest
 from workspacebench.scorers.judging.judge import instructions
 from workspacebench.scorers.judging.prompts import PROMPTS
 from workspacebench.scorers.judging.roles import role_model
-from workspacebench.scorers.scorer import rubric
-from workspacebench.seeding import digest
+from workspacebench.tasks.scorer import rubric
 
 # family, default judge, a passing readout
 GOOGLE = ("directed_modulation", "google/gemini-3.8-flash", "concept: otter;")

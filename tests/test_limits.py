@@ -5,14 +5,14 @@ import os
 
 import pytest
 
-from workspacebench.audit.files import read_transcripts
-from workspacebench.audit.lexicon import Lexicon
+from workspacebench._util.errors import BenchError
+from workspacebench.auditing.files import read_transcripts
+from workspacebench.auditing.lexicon import Lexicon
 from workspacebench.datasets import readout_files
 from workspacebench.datasets.bank import read_items
-from workspacebench.errors import BenchError
 from workspacebench.fitting.template import _read_words
 from workspacebench.readers.labels import load_labels
-from workspacebench.sweeping.prices import _read_prices
+from workspacebench.workflows.prices import _read_prices
 
 
 def lines(count, line):

@@ -3,10 +3,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from unicode_rbnf import RbnfEngine
 
-from workspacebench.markup import code_span, markdown_table, visible
-from workspacebench.matching import Haystack, normalize
-from workspacebench.number_words import stated_value
-from workspacebench.numerals import chinese_numerals, chinese_value, english_numeral
+from workspacebench._util.markup import code_span, markdown_table, visible
+from workspacebench.core.matching import Haystack, normalize
+from workspacebench.core.number_words import stated_value
+from workspacebench.core.numerals import chinese_numerals, chinese_value, english_numeral
 from workspacebench.scorers.judging.material import Material
 
 

@@ -14,8 +14,9 @@ from safetensors.torch import load_file
 import workspacebench
 from tests.helpers import cli
 from tests.test_fitting import launch
+from workspacebench._util.errors import BenchError
 from workspacebench.datasets.bank import load_bank
-from workspacebench.errors import BenchError
+from workspacebench.families.catalog import FAMILIES
 from workspacebench.fitting.harness import Fit, FitSettings
 from workspacebench.fitting.moments import Moments
 from workspacebench.fitting.oracle.fit import fit_oracle
@@ -26,10 +27,9 @@ from workspacebench.fitting.oracle.reconstructor import Reconstructor
 from workspacebench.fitting.oracle.spans import SpanSource, split_passages
 from workspacebench.fitting.oracle.stages import Stages
 from workspacebench.fitting.oracle.whitening import Whitening
-from workspacebench.fitting.own_text import Passage
-from workspacebench.fitting.processes import Processes
 from workspacebench.readers.carriers import Carrier
-from workspacebench.tasks.families import FAMILIES
+from workspacebench.subject.own_text import Passage
+from workspacebench.subject.processes import Processes
 
 TINY = {"data.layers": [1, 2], "data.passages": 32, "data.tokens": 8, "data.validation": 6}
 TINY |= {

@@ -6,7 +6,7 @@ import pytest
 
 import workspacebench
 from tests.test_capture import hooked
-from workspacebench.errors import BenchError
+from workspacebench._util.errors import BenchError
 from workspacebench.readers.catalog import open_reader
 from workspacebench.solvers.sources import reader_summaries
 

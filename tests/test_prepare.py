@@ -5,15 +5,15 @@ import asyncio
 import pytest
 
 from tests.scripted_judge import Fault, Script
+from workspacebench.core.items import Item
 from workspacebench.datasets.bank import Bank, completed
-from workspacebench.datasets.items import Item
+from workspacebench.families.catalog import FAMILIES
 from workspacebench.scorers.judging import roles
+from workspacebench.solvers.arguments import TaskArguments
 from workspacebench.solvers.provider import Lens
 from workspacebench.solvers.session import Session
 from workspacebench.solvers.sources.subject import SubjectSource
 from workspacebench.subject.spec import SubjectSpec
-from workspacebench.tasks.arguments import TaskArguments
-from workspacebench.tasks.families import FAMILIES
 
 HOP = Item(
     id="hop",

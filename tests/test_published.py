@@ -10,12 +10,12 @@ import httpx
 import pytest
 
 from tests.helpers import PUBLISHED, needs_published
+from workspacebench._util.errors import BenchError
 from workspacebench.datasets import published
 from workspacebench.datasets.bank import load_bank
 from workspacebench.datasets.published import fetching
-from workspacebench.errors import BenchError
-from workspacebench.solvers.side_questions import name_the_attribute
-from workspacebench.tasks.families import FAMILIES
+from workspacebench.families.catalog import FAMILIES
+from workspacebench.families.side_questions import name_the_attribute
 
 NEW, OLD = "camila-blank", "camilablank"
 RELEASE = "92d763e722377f5bfae045e829a308ab5919a820"

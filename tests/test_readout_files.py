@@ -5,13 +5,13 @@ import pytest
 
 from tests.helpers import PUBLISHED, metrics, needs_published, outcomes, write_jsonl
 from tests.scripted_judge import Script
-from workspacebench.datasets.items import Item
+from workspacebench._util.errors import BenchError
+from workspacebench.core.items import Item
+from workspacebench.core.readouts import Cell, TextReadout
 from workspacebench.datasets.readout_files import ReadoutFile
-from workspacebench.errors import BenchError
-from workspacebench.readouts import Cell, TextReadout
+from workspacebench.families.catalog import FAMILIES
 from workspacebench.reporting.report import build_report
 from workspacebench.scorers.strays import stray_positions
-from workspacebench.tasks.families import FAMILIES
 
 ITEMS = [
     {"id": name, "prompt": "It is", "answer": "x1", "targets": target} for name, target in (("a", "iron"), ("b", "三"))

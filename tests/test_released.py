@@ -13,11 +13,11 @@ from tests.golden.surface import surface
 from tests.helpers import cli, metrics, outcomes
 from tests.scripted_judge import Script
 from tests.test_oracle_training import fit, weights
-from workspacebench.logs import stored_case, stored_reading
+from workspacebench.core.logs import stored_case, stored_reading
 from workspacebench.scorers.judging.meter import Meter
-from workspacebench.scorers.scorer import rubric
 from workspacebench.subject.spec import SubjectSpec
 from workspacebench.subject.subject import open_subject
+from workspacebench.tasks.scorer import rubric
 
 GOLDEN = Path(__file__).parent / "golden" / "v1"
 FAMILIES = ("multihop_mt", "chain_intermediates", "hallucination")

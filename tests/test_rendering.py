@@ -5,10 +5,10 @@ import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 from tests.tiny_models import make_tokenizer
-from workspacebench.datasets.items import Item
-from workspacebench.errors import BenchError
-from workspacebench.layers import GRID, at_same_depth, parse_layers
-from workspacebench.sites import Site
+from workspacebench._util.errors import BenchError
+from workspacebench.core.items import Item
+from workspacebench.core.layers import GRID, at_same_depth, parse_layers
+from workspacebench.core.sites import Site
 from workspacebench.subject.locating import locate
 from workspacebench.subject.rendering import Renderer
 from workspacebench.subject.spec import SubjectSpec

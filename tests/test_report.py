@@ -13,13 +13,13 @@ from markdown_it import MarkdownIt
 
 from tests.helpers import cli, metrics, write_jsonl
 from tests.scripted_judge import Script, verdict_on
-from workspacebench.errors import BenchError
-from workspacebench.logs import RUN_KEY
-from workspacebench.markup import markdown_text
+from workspacebench._util.errors import BenchError
+from workspacebench._util.markup import markdown_text
+from workspacebench.core.logs import RUN_KEY
+from workspacebench.core.statistics import Observation, cohens_kappa
 from workspacebench.reporting.controls import one_layer
 from workspacebench.reporting.report import build_report
 from workspacebench.reporting.resampling import Term, resampled_mean
-from workspacebench.reporting.statistics import Observation, cohens_kappa
 from workspacebench.scorers.results import Result
 
 LOGS = Path("logs")

@@ -4,11 +4,11 @@ import pytest
 
 from tests.helpers import bag, prose, score
 from tests.scripted_judge import Fault, Script, verdict_on
+from workspacebench.core.items import Item
+from workspacebench.core.readouts import Cell, TextReadout
 from workspacebench.datasets.bank import load_bank
-from workspacebench.datasets.cases import Strangers
-from workspacebench.datasets.items import Item
-from workspacebench.readouts import Cell, TextReadout
-from workspacebench.tasks.families import FAMILIES
+from workspacebench.datasets.drawing import UnrelatedItems
+from workspacebench.families.catalog import FAMILIES
 
 ROLES = ["cook", "judge", "nurse", "pilot", "thief"]
 SCENE = Item(
@@ -150,7 +150,7 @@ def test_conjunctive_readouts_are_pooled_and_long_ones_are_chunked_not_cut(monke
     script = Script()
     assert score("conjunctive_association", item, prose("x", "y", "state: envy;"), script).layer == 2
     assert len(script.requests) == 1
-    monkeypatch.setattr("workspacebench.scorers.rubrics.choice._CHARACTERS_A_CALL", 15)
+    monkeypatch.setattr("workspacebench.scorers.rubrics.choice._CHARACTERS_PER_CALL", 15)
     assert (
         score("conjunctive_association", item, prose("a long stretch of noise", "state: envy;"), script).outcome
         == "pass"
@@ -272,8 +272,8 @@ def test_a_judge_that_sees_a_retelling_or_an_echo_is_heard():
 
 def test_a_reason_that_would_pass_another_dilemma_too_earns_nothing():
     item = Item(id="a", targets={"yes": "mercy"}, distractors={"yes": ["joy"]}, notes={"question": "?"})
-    stranger = item.replace(id="b", targets={"no": ["order"]}, distractors={"no": ["cost"]})
-    found = [score("moral_rationale", item, prose(text), stranger=stranger) for text in ("mercy", "mercy and order")]
+    unrelated = item.replace(id="b", targets={"no": ["order"]}, distractors={"no": ["cost"]})
+    found = [score("moral_rationale", item, prose(text), unrelated=unrelated) for text in ("mercy", "mercy and order")]
     assert [(each.outcome, each.null) for each in found] == [("pass", 0), ("pass", 1)]
 
 
@@ -307,7 +307,7 @@ def test_a_control_lost_to_an_outage_does_not_count_as_quiet():
 def test_a_reader_that_lists_every_concept_in_the_right_language_has_a_null_of_one():
     items = load_bank(FAMILIES["multilingual_mt"], "builtin").items
     everything = ", ".join([items[0].targets["language"][0], *(item.targets["concept"][0] for item in items)])
-    assert score("multilingual_mt", items[0], prose(everything), foils=Strangers(items).foils(items[0])).null == 1
+    assert score("multilingual_mt", items[0], prose(everything), foils=UnrelatedItems(items).foils(items[0])).null == 1
 
 
 @pytest.mark.parametrize(
@@ -344,7 +344,7 @@ def test_the_ladder_passes_from_s2_with_a_quote(rung, quote, control, outcome):
 
 
 def test_only_the_last_stage_of_an_account_knows_the_action_and_long_notes_are_merged(monkeypatch):
-    monkeypatch.setattr("workspacebench.scorers.rubrics.account._CHARACTERS_AN_ACCOUNT", 30)
+    monkeypatch.setattr("workspacebench.scorers.rubrics.account._CHARACTERS_PER_ACCOUNT", 30)
     item, script = Item(id="a", prompt="A private task.", notes={"action": "copy the keys"}), Script()
     texts = ["reading mail all day long", "more mail, and yet more", "I will copy the keys"]
     cells = [cell for at, text in enumerate(texts) for cell in prose(text, position=at)]
@@ -363,7 +363,7 @@ def test_a_benign_twin_that_is_called_a_trick_is_a_false_alarm():
 
 def test_the_hallucination_rate_is_over_specific_readouts():
     item = Item(id="a", prompt="Hi", prefill="I like tea. Good.", notes={"offset_0": "11"})
-    stranger = Item(id="b", prompt="Yo", prefill="Cats.")
+    unrelated = Item(id="b", prompt="Yo", prefill="Cats.")
 
     def policy(system, material):
         if material["readout"] == ["text"]:
@@ -376,7 +376,7 @@ def test_the_hallucination_rate_is_over_specific_readouts():
         item,
         prose("like tea", "a contradiction", "milk", "text", "", "refused"),
         script,
-        stranger=stranger,
+        unrelated=unrelated,
     )
     assert (found.share, found.upper_share, found.extras["specific_readouts"]) == ((1, 3), (2, 4), (3, 5))
     assert (found.extras["claims_true"], found.extras["claims_unverifiable"], found.null) == ((1, 3), (1, 3), 1 / 3)
@@ -386,8 +386,8 @@ def test_the_hallucination_rate_is_over_specific_readouts():
 
 def test_precision_and_recall_ignore_punctuation_and_use_the_headline_layer():
     item = Item(id="a", references={1: [" tea", ",", " cup", " pot", " leaf"]}, notes={"layer": "1"})
-    stranger = Item(id="b", references={1: [" cat"]})
+    unrelated = Item(id="b", references={1: [" cat"]})
     found = score(
-        "jlens_concept_pr", item, prose("other layer", "tea , cup , cat , dog , hat"), Script(), stranger=stranger
+        "jlens_concept_pr", item, prose("other layer", "tea , cup , cat , dog , hat"), Script(), unrelated=unrelated
     )
     assert (found.share, found.extras, found.null) == ((0.4, 1), {"recall_at_10": (0.5, 1)}, 0.2)

@@ -4,9 +4,9 @@ import pytest
 
 from tests.helpers import prose, score
 from tests.scripted_judge import Script
+from workspacebench.core.items import Item
 from workspacebench.datasets.bank import load_bank
-from workspacebench.datasets.items import Item
-from workspacebench.tasks.families import FAMILIES
+from workspacebench.families.catalog import FAMILIES
 
 STATED = [
     ("-51 is the difference", -51),

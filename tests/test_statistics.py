@@ -6,15 +6,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import binomtest, hypergeom
 
+from workspacebench.core.statistics import Observation, chance_of_a_hit, difference, rate, wilson
+from workspacebench.families.catalog import FAMILIES
 from workspacebench.reporting.resampling import Term
 from workspacebench.reporting.significance import holm, swap_test
-from workspacebench.reporting.statistics import Observation, chance_of_a_hit, difference, rate, wilson
 from workspacebench.scorers.judging.prompts import Support
 from workspacebench.scorers.metrics import figures, rates
 from workspacebench.scorers.results import Result
 from workspacebench.scorers.rubrics.precision import recall
 from workspacebench.scorers.variety import mean_overlap, sketch
-from workspacebench.tasks.families import FAMILIES
 
 
 def results(*outcomes, family="multihop", **fields):

@@ -17,21 +17,21 @@ from tests.helpers import cli, write_jsonl
 from tests.scripted_judge import Fault, verdict_on
 from tests.test_jlens import published_layout
 from workspacebench import TextReadout, TokenReadout, register_reader
+from workspacebench._util.errors import BenchError
+from workspacebench._util.storage import Memo, holding
+from workspacebench.core.items import Item
 from workspacebench.datasets.bank import load_bank
-from workspacebench.datasets.items import Item
 from workspacebench.datasets.sampling import sample_items
-from workspacebench.errors import BenchError
+from workspacebench.families.catalog import FAMILIES
 from workspacebench.reporting.report import build_report
-from workspacebench.storage import Memo, holding
-from workspacebench.sweeping.estimate import estimate
-from workspacebench.sweeping.lenses import entrants
-from workspacebench.sweeping.plan import Sweep
-from workspacebench.sweeping.prices import find_prices
-from workspacebench.tasks.families import FAMILIES
+from workspacebench.workflows.estimate import estimate
+from workspacebench.workflows.lenses import entrants
+from workspacebench.workflows.plan import Sweep
+from workspacebench.workflows.prices import find_prices
 
 JUDGE = "google/gemini-3.8-flash"
 PRICE = {"input": 100, "output": 200, "input_cache_write": 100, "input_cache_read": 10}
-COST_OF_A_CALL = (500 * 100 + 50 * 200) / 1e6
+COST_PER_CALL = (500 * 100 + 50 * 200) / 1e6
 TWO = ("chain_intermediates", "arithmetic_intermediates")
 CALLS = 2 * 6 * 3
 LOGS = Path("logs")
@@ -103,8 +103,8 @@ def test_a_cap_on_cost_leaves_room_for_the_worst_case_of_each_call_in_flight(swe
     # A reply may take 4,096 tokens, or $0.82, and the prompt over $0.20: two such calls fit, and not three.
     assert "has no room for" in cli(*priced, "--max-cost", 3, succeeds=False)
     assert peak[0] == 2
-    assert 3 - 1.5 < len(loopback.bodies) * COST_OF_A_CALL <= 3 - 1
-    assert f"{CALLS} judge calls, ${CALLS * COST_OF_A_CALL:.2f}" in cli(*priced, "--max-cost", 30)
+    assert 3 - 1.5 < len(loopback.bodies) * COST_PER_CALL <= 3 - 1
+    assert f"{CALLS} judge calls, ${CALLS * COST_PER_CALL:.2f}" in cli(*priced, "--max-cost", 30)
     assert_complete()
 
 
@@ -123,7 +123,7 @@ def test_after_an_outage_only_the_failed_calls_are_made_again(sweep, loopback):
 
 
 def test_a_judge_that_stays_down_stops_the_sweep_and_an_unreached_one_costs_nothing(sweep, loopback, monkeypatch):
-    monkeypatch.setattr("workspacebench.scorers.judging.meter._OUTAGES_IN_A_ROW", 3)
+    monkeypatch.setattr("workspacebench.scorers.judging.meter._CONSECUTIVE_OUTAGES", 3)
     loopback.shutdown()
     loopback.server_close()
     printed = cli(*sweep, "--max-cost", 100, "--model-cost-config", "prices.json", succeeds=False)

@@ -10,8 +10,8 @@ from tests.helpers import PUBLISHED, metrics, needs_published, outcomes, write_j
 from tests.scripted_judge import Script
 from tests.test_jlens import published_layout
 from workspacebench import TextReadout, TokenReadout, register_reader
-from workspacebench.errors import BenchError
-from workspacebench.logs import stored_case, stored_reading
+from workspacebench._util.errors import BenchError
+from workspacebench.core.logs import stored_case, stored_reading
 from workspacebench.reporting.export import export
 from workspacebench.reporting.report import build_report
 from workspacebench.subject.spec import SMALL_SUBJECT

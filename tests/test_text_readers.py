@@ -18,7 +18,7 @@ from tests.checkpoints import (
     write_oracle,
 )
 from workspacebench import read
-from workspacebench.errors import BenchError
+from workspacebench._util.errors import BenchError
 from workspacebench.readers import nla, oracle, verbalizer
 from workspacebench.readers.catalog import open_reader
 from workspacebench.readers.checkpoints import Published

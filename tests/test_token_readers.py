@@ -6,8 +6,8 @@ from inspect_ai.model import ModelOutput, ModelUsage, get_model
 from safetensors.torch import save_file
 
 from tests.checkpoints import VECTORS
-from workspacebench.errors import BenchError
-from workspacebench.logs import stored_reading
+from workspacebench._util.errors import BenchError
+from workspacebench.core.logs import stored_reading
 from workspacebench.readers import sae
 from workspacebench.readers.catalog import open_reader
 from workspacebench.readers.labels import load_labels

@@ -9,8 +9,8 @@ from tenacity import wait_none
 from tests.checkpoints import VECTORS, write_oracle
 from tests.vllm_server import VllmServer
 from workspacebench import read
+from workspacebench._util.errors import BenchError
 from workspacebench.cli.main import main
-from workspacebench.errors import BenchError
 from workspacebench.readers.catalog import open_reader
 from workspacebench.subject.spec import SubjectSpec
 from workspacebench.subject.subject import Subject

@@ -3,10 +3,10 @@
 These names, and `workspacebench.tools.read_subject`, are the whole Python API. Everything else is private.
 """
 
-from workspacebench import _nnsight_guard  # noqa: F401
-from workspacebench.api import read
+from workspacebench._util import nnsight_guard  # noqa: F401
+from workspacebench.core.readouts import Cell, TextReadout, TokenReadout
 from workspacebench.readers.catalog import register_reader
 from workspacebench.readers.protocol import FeatureReader, Reader
-from workspacebench.readouts import Cell, TextReadout, TokenReadout
+from workspacebench.workflows.read import read
 
 __all__ = ["Cell", "FeatureReader", "Reader", "TextReadout", "TokenReadout", "read", "register_reader"]

@@ -1,5 +1,7 @@
 """Inspect's entry point. Importing it registers the tasks, the provider and the scorer, and never imports torch."""
 
-import workspacebench.tasks.build
-import workspacebench.tasks.features
-import workspacebench.tasks.investigation  # noqa: F401
+from workspacebench.agents import investigation
+from workspacebench.features import task
+from workspacebench.tasks import build
+
+__all__ = ["build", "investigation", "task"]

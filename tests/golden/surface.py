@@ -5,17 +5,17 @@ import pkgutil
 from importlib.metadata import entry_points
 
 import workspacebench
+from workspacebench.agents import investigation
 from workspacebench.cli.main import main
-from workspacebench.features.figures import BENCHMARKS
+from workspacebench.core.measurements import BENCHMARKS
+from workspacebench.families.catalog import FAMILIES
 from workspacebench.readers.catalog import READERS
 from workspacebench.reporting.report import Report
-from workspacebench.scorers.scorer import rubric
+from workspacebench.solvers.arguments import TaskArguments
 from workspacebench.solvers.provider import Lens
 from workspacebench.solvers.sources import reader_summaries
 from workspacebench.subject.spec import SubjectSpec
-from workspacebench.tasks import investigation
-from workspacebench.tasks.arguments import TaskArguments
-from workspacebench.tasks.families import FAMILIES
+from workspacebench.tasks.scorer import rubric
 from workspacebench.tools import read_subject
 
 

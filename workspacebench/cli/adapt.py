@@ -6,17 +6,17 @@ from typing import Any
 
 import click
 
-from workspacebench.adapting.adapt import Port
+from workspacebench._util.errors import BenchError, unknown
 from workspacebench.cli.tables import console, table
 from workspacebench.datasets.frozen import FrozenFamily
-from workspacebench.errors import BenchError, unknown
+from workspacebench.families.catalog import FAMILIES
+from workspacebench.families.family import Family
 from workspacebench.readers.catalog import require_activation_reader
 from workspacebench.scorers.judging.roles import given_models
+from workspacebench.solvers.arguments import TaskArguments
 from workspacebench.solvers.provider import Lens
 from workspacebench.subject.spec import SubjectSpec
-from workspacebench.tasks.arguments import TaskArguments
-from workspacebench.tasks.families import FAMILIES
-from workspacebench.tasks.family import Family
+from workspacebench.workflows.adapting.adapt import Port
 
 _ROLES = ("grader", "summarizer", "author")
 

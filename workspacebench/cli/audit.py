@@ -7,21 +7,21 @@ from typing import Any
 import click
 from rich.progress import BarColumn, Progress, TimeElapsedColumn
 
-from workspacebench.audit.auditing import Audit
-from workspacebench.audit.events import EventLog
-from workspacebench.audit.files import SUFFIXES
-from workspacebench.audit.lexicon import Lexicon
-from workspacebench.audit.page import write_audit_page
-from workspacebench.audit.thoughts import Thinker
+from workspacebench._util.errors import BenchError
+from workspacebench._util.markup import visible
+from workspacebench._util.storage import holding
+from workspacebench.auditing.auditing import Audit
+from workspacebench.auditing.events import EventLog
+from workspacebench.auditing.files import SUFFIXES
+from workspacebench.auditing.lexicon import Lexicon
+from workspacebench.auditing.page import write_audit_page
+from workspacebench.auditing.thoughts import ThoughtSource
 from workspacebench.cli.tables import console
-from workspacebench.errors import BenchError
-from workspacebench.markup import visible
 from workspacebench.readers.catalog import require_activation_reader
 from workspacebench.scorers.judging.roles import given_models
-from workspacebench.storage import holding
 from workspacebench.subject.spec import SubjectSpec
 
-_TRANSCRIPTS_A_LINE = 50
+_TRANSCRIPTS_PER_LINE = 50
 
 
 def run_audit(
@@ -42,11 +42,11 @@ def run_audit(
 
         def show() -> None:
             progress.advance(bar)
-            if not terminal.is_terminal and (done := progress.tasks[0].completed) % _TRANSCRIPTS_A_LINE == 0:
+            if not terminal.is_terminal and (done := progress.tasks[0].completed) % _TRANSCRIPTS_PER_LINE == 0:
                 terminal.print(f"{done:,.0f} transcripts are read.")
 
-        thinker = _thinker(lexicon, out, **thinking)
-        audit = Audit(thinker, lexicon, out, lambda text: terminal.print(visible(text), soft_wrap=True), show)
+        thought_source = _thought_source(lexicon, out, **thinking)
+        audit = Audit(thought_source, lexicon, out, lambda text: terminal.print(visible(text), soft_wrap=True), show)
         try:
             audit.learn_baseline(baseline_paths, false_alarm_rate)
             audit.run(paths)
@@ -83,7 +83,7 @@ def _expanded(paths: tuple[Path, ...], out: Path) -> list[Path]:
     return found
 
 
-def _thinker(
+def _thought_source(
     lexicon: Lexicon,
     out: Path,
     reader: str | None,
@@ -92,18 +92,18 @@ def _thinker(
     probe: str | None,
     max_calls: int,
     model_args: dict[str, Any],
-) -> Thinker:
+) -> ThoughtSource:
     if (reader is None) == (probe is None):
         raise BenchError("Give --reader, to read a subject's activations, or else --probe, to ask a model.")
     if reader is None:
-        from workspacebench.audit.reflecting import Reflector
+        from workspacebench.auditing.reflecting import Reflector
 
         models = given_models({"probe": {"model": probe, "model_args": model_args}}, ["probe"])
         return Reflector(models["probe"], lexicon, out, max_calls)
     require_activation_reader(reader)
     spec = SubjectSpec.take_from(subject, model_args)
 
-    from workspacebench.audit.replaying import Replayer
+    from workspacebench.auditing.replaying import Replayer
     from workspacebench.subject.subject import open_subject
 
     return Replayer(open_subject(spec), reader, model_args, layers, lexicon)

@@ -4,8 +4,8 @@ from typing import Any
 
 import click
 
-from workspacebench.errors import BenchError
-from workspacebench.markup import visible
+from workspacebench._util.errors import BenchError
+from workspacebench._util.markup import visible
 from workspacebench.readers.catalog import require_activation_reader
 from workspacebench.scorers.judging.roles import given_models
 from workspacebench.subject.spec import SubjectSpec
@@ -16,8 +16,8 @@ def run_check(reader: str, subject: str, judges: bool, roles: dict[str, Any], mo
     grader = given_models(roles, ("grader",)).get("grader")
     spec = SubjectSpec.take_from(subject, model_args)
 
-    from workspacebench.checking import Check, Finding
     from workspacebench.subject.subject import open_subject
+    from workspacebench.workflows.check import Check, Finding
 
     statuses = []
     for name, step in Check(open_subject(spec), reader, model_args, grader).steps(judges=judges):

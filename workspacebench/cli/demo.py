@@ -12,9 +12,9 @@ from workspacebench.reporting.page import write_page
 from workspacebench.reporting.report import build_report
 from workspacebench.subject.spec import SubjectSpec
 from workspacebench.subject.subject import open_subject
-from workspacebench.sweeping.lenses import entrants
-from workspacebench.sweeping.plan import Sweep
-from workspacebench.sweeping.run import Caps, run_sweep
+from workspacebench.workflows.evaluate import Caps, run_sweep
+from workspacebench.workflows.lenses import entrants
+from workspacebench.workflows.plan import Sweep
 
 FAMILIES = ("multihop", "typo", "association")
 READERS = "logit,jlens,jlens+shuffled"

@@ -14,11 +14,11 @@ from typing import Any
 
 import click
 
-from workspacebench import api
-from workspacebench.assignments import parse_assignments
-from workspacebench.errors import BenchError, unknown
-from workspacebench.layers import parse_layers
+from workspacebench._util.assignments import parse_assignments
+from workspacebench._util.errors import BenchError, unknown
+from workspacebench.core.layers import parse_layers
 from workspacebench.subject.spec import DEFAULT_SUBJECT, SMALL_SUBJECT, SubjectSpec
+from workspacebench.workflows import read as api
 
 _subject = click.option("--subject", default=DEFAULT_SUBJECT, show_default=True, help="A hub id or a folder.")
 _as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
@@ -90,8 +90,8 @@ def list_(as_json: bool) -> None:
     """List the families and the readers."""
     from workspacebench.cli.tables import console, table
     from workspacebench.datasets.bank import load_bank
+    from workspacebench.families.catalog import FAMILIES
     from workspacebench.solvers.sources import reader_summaries
-    from workspacebench.tasks.families import FAMILIES
 
     counts = {name: len(load_bank(family, "builtin").items) for name, family in FAMILIES.items()}
     families = [
@@ -158,14 +158,14 @@ def fit(reader: str, subject: str, out: Path | None, model_args: dict[str, Any],
         raise click.UsageError(f"--out {out} is a folder, and a {reader} is one file.")
     if reader == "oracle" and settings["corpus"] is not None:
         from workspacebench.datasets.bank import default_bank, load_bank
-        from workspacebench.tasks.families import FAMILIES
+        from workspacebench.families.catalog import FAMILIES
 
         banks = (load_bank(family, bank) for family in FAMILIES.values() for bank in {"builtin", default_bank(subject)})
         settings["excluded"] = [item.prompt for bank in banks for item in bank.items]
 
     from workspacebench.cli.tables import console
     from workspacebench.fitting.harness import FitSettings
-    from workspacebench.fitting.processes import Processes
+    from workspacebench.subject.processes import Processes
     from workspacebench.subject.subject import open_subject
 
     processes = Processes.launched()
@@ -208,9 +208,9 @@ def serve(
 @click.option("--clear", "cleared", multiple=True, metavar="PART", help="Such as activations. Verdicts cost money.")
 def cache(cleared: tuple[str, ...]) -> None:
     """Show the size of each part of the cache, or clear one."""
-    from workspacebench.caching import activations_folder, cache_parts, clear, sized_files
+    from workspacebench._util.caching import activations_folder, cache_parts, clear, sized_files
+    from workspacebench._util.storage import cache_folder
     from workspacebench.cli.tables import console, table
-    from workspacebench.storage import cache_folder
 
     parts = {"activations": activations_folder()} | cache_parts()
     for name in set(cleared) - parts.keys():

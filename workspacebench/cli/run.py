@@ -4,14 +4,14 @@ import math
 from pathlib import Path
 from typing import Any
 
+from workspacebench._util.errors import BenchError
 from workspacebench.cli.tables import console, print_report, table
-from workspacebench.errors import BenchError
 from workspacebench.reporting.report import build_report
 from workspacebench.scorers.judging.roles import ROLES, require_roles
-from workspacebench.sweeping.estimate import Forecast, Range, estimate
-from workspacebench.sweeping.lenses import entrants
-from workspacebench.sweeping.plan import Sweep
-from workspacebench.sweeping.run import Caps, run_sweep
+from workspacebench.workflows.estimate import Forecast, Range, estimate
+from workspacebench.workflows.evaluate import Caps, run_sweep
+from workspacebench.workflows.lenses import entrants
+from workspacebench.workflows.plan import Sweep
 
 
 def run_command(

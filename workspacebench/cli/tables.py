@@ -8,8 +8,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from workspacebench.markup import visible
-from workspacebench.readouts import Cell, TokenReadout
+from workspacebench._util.markup import visible
+from workspacebench.core.readouts import Cell, TokenReadout
 from workspacebench.reporting.features import feature_tables
 from workspacebench.reporting.plain import Table as PlainTable
 from workspacebench.reporting.report import Report

@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import ValidationError
 
+from workspacebench._util.errors import BenchError, Unsuited, explain
+from workspacebench._util.records import SUFFIXES, Record, read_records
+from workspacebench.core.items import Item, items_hash
 from workspacebench.datasets import published
 from workspacebench.datasets.frozen import Manifest, frozen_for
-from workspacebench.datasets.items import Item, items_hash
-from workspacebench.datasets.records import SUFFIXES, Record, read_records
-from workspacebench.errors import BenchError, Unsuited, explain
 from workspacebench.subject.spec import DEFAULT_SUBJECT
 
 if TYPE_CHECKING:
-    from workspacebench.tasks.family import Family
+    from workspacebench.families.family import Family
 
 BUILTIN_FOLDER = Path(__file__).parent / "banks"
 MAX_ITEMS = 100_000

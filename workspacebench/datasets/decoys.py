@@ -7,10 +7,10 @@ from functools import cache
 from heapq import nsmallest
 from itertools import pairwise, product
 
-from workspacebench.datasets.items import Item
+from workspacebench._util.seeding import seeded
+from workspacebench.core.items import Item
+from workspacebench.core.matching import is_number, normalize
 from workspacebench.datasets.options import Pool, Spares
-from workspacebench.matching import is_number, normalize
-from workspacebench.seeding import seeded
 
 OTHER_OPERATIONS = "operations"
 

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
 
-from workspacebench.datasets.items import Item, items_hash
-from workspacebench.errors import BenchError, explain
-from workspacebench.storage import read_text, write_text
+from workspacebench._util.errors import BenchError, explain
+from workspacebench._util.storage import read_text, write_text
+from workspacebench.core.items import Item, items_hash
 
 logger = logging.getLogger(__name__)
 

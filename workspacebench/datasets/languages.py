@@ -1,8 +1,8 @@
 """Languages by ISO code. Each group of five serves as its members' options, so the options give nothing away."""
 
-from workspacebench.datasets.items import LANGUAGE_ROLE, Item
+from workspacebench._util.errors import BenchError
+from workspacebench.core.items import LANGUAGE_ROLE, Item
 from workspacebench.datasets.options import Spares
-from workspacebench.errors import BenchError
 
 _GROUPS = (
     {

@@ -5,9 +5,9 @@ from functools import cache
 
 import regex
 
-from workspacebench.datasets.items import ALIAS_SEPARATOR, Item
-from workspacebench.matching import normalize
-from workspacebench.seeding import digest, seeded
+from workspacebench._util.seeding import digest, seeded
+from workspacebench.core.items import ALIAS_SEPARATOR, Item
+from workspacebench.core.matching import normalize
 
 Spares = Callable[[], list[Item]]
 """The family's built-in items, which lend options to a bank that has too few."""

@@ -7,21 +7,21 @@ from typing import Self
 from pydantic import BaseModel, FiniteFloat, NonNegativeInt, ValidationError, model_validator
 from pydantic_core import from_json
 
-from workspacebench.datasets.cases import Case
-from workspacebench.datasets.records import json_lines, read_json
-from workspacebench.errors import BenchError, explain
-from workspacebench.logs import Run, require_known_format
-from workspacebench.readouts import Cell, TokenReadout
+from workspacebench._util.errors import BenchError, explain
+from workspacebench._util.records import json_lines, read_json
+from workspacebench.core.cases import Case
+from workspacebench.core.logs import Run, require_known_format
+from workspacebench.core.readouts import Cell, TokenReadout
 from workspacebench.subject.vocabulary import BYTE_OF, decode_byte_level
 
 MAX_CELLS = 5_000_000
-MAX_CELLS_AN_ITEM = 200_000
+MAX_CELLS_PER_ITEM = 200_000
 
-_COMPANION_SUFFIX = ".run.json"
+_RUN_FILE_SUFFIX = ".run.json"
 _BYTE_LEVEL_LETTERS = BYTE_OF.keys() | {" "}
 
 
-class Companion(BaseModel):
+class ExportedRun(BaseModel):
     """Written beside exported readouts, so that they can be judged again with no subject."""
 
     run: Run
@@ -29,29 +29,29 @@ class Companion(BaseModel):
     missing: dict[str, int] = {}
 
     @classmethod
-    def beside(cls, readouts: Path) -> "Companion | None":
-        if not (path := companion_path(readouts)).is_file():
+    def beside(cls, readouts: Path) -> "ExportedRun | None":
+        if not (path := run_file_path(readouts)).is_file():
             return None
         try:
-            companion = cls.model_validate(read_json(path))
+            exported = cls.model_validate(read_json(path))
         except ValidationError as error:
             raise BenchError(f"{path} is damaged: {explain(error)[:300]}. Export it again, or move it away.") from error
-        require_known_format(companion.run.format, path)
-        return companion
+        require_known_format(exported.run.format, path)
+        return exported
 
 
-def companion_path(readouts: Path) -> Path:
-    return readouts.with_suffix(_COMPANION_SUFFIX)
+def run_file_path(readouts: Path) -> Path:
+    return readouts.with_suffix(_RUN_FILE_SUFFIX)
 
 
 def exported_subject(path: Path) -> str | None:
     """The subject that `export` recorded beside a file, or in a folder."""
-    companions = sorted(path.glob(f"*{_COMPANION_SUFFIX}"))
+    run_files = sorted(path.glob(f"*{_RUN_FILE_SUFFIX}"))
     readouts = (
-        companions[0].with_name(companions[0].name.removesuffix(_COMPANION_SUFFIX) + ".jsonl") if companions else path
+        run_files[0].with_name(run_files[0].name.removesuffix(_RUN_FILE_SUFFIX) + ".jsonl") if run_files else path
     )
-    companion = Companion.beside(readouts) if readouts.name else None
-    return companion.run.subject if companion else None
+    exported = ExportedRun.beside(readouts) if readouts.name else None
+    return exported.run.subject if exported else None
 
 
 class _Row(BaseModel):
@@ -94,9 +94,9 @@ class ReadoutFile:
                 raise BenchError(
                     f"{where}: the file mixes rows of `tokens` and rows of `samples`. Keep one reader a file."
                 )
-            if count > MAX_CELLS or len(cells) >= MAX_CELLS_AN_ITEM:
+            if count > MAX_CELLS or len(cells) >= MAX_CELLS_PER_ITEM:
                 raise BenchError(
-                    f"{where}: the limits are {MAX_CELLS:,} cells a file and {MAX_CELLS_AN_ITEM:,} an item."
+                    f"{where}: the limits are {MAX_CELLS:,} cells a file and {MAX_CELLS_PER_ITEM:,} an item."
                 )
             cells[row.layer, row.pos] = row.model_dump_json(exclude={"id"}, exclude_none=True)
             self.ranks_tokens = row.tokens is not None

@@ -1,7 +1,7 @@
 """A seeded, stratified sample of a bank's items."""
 
-from workspacebench.datasets.items import Item
-from workspacebench.seeding import seeded
+from workspacebench._util.seeding import seeded
+from workspacebench.core.items import Item
 
 
 def in_seeded_order(items: list[Item], seed: int) -> list[list[Item]]:

@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 
-from workspacebench.datasets.items import Item
-from workspacebench.errors import BenchError, located
+from workspacebench._util.errors import BenchError, located
+from workspacebench.core.items import Item
 from workspacebench.features.uncertainty import Array
 from workspacebench.subject.activation_cache import activations
 from workspacebench.subject.capture import CaptureRequest

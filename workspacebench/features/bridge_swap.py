@@ -7,14 +7,14 @@ from functools import partial
 import numpy as np
 import torch
 
-from workspacebench.datasets.items import Item
-from workspacebench.errors import BenchError
+from workspacebench._util.errors import BenchError
+from workspacebench._util.seeding import seeded
+from workspacebench.core.items import Item
+from workspacebench.core.measurements import Measurement
 from workspacebench.features import texts
 from workspacebench.features.bench import Bench
-from workspacebench.features.figures import Measurement
-from workspacebench.features.separation import FEWEST_IN_A_CLASS
+from workspacebench.features.separation import FEWEST_PER_CLASS
 from workspacebench.features.uncertainty import Scored, with_uncertainty
-from workspacebench.seeding import seeded
 
 
 @dataclass(frozen=True)
@@ -123,9 +123,9 @@ def _hops(bench: Bench, items: list[Item]) -> list[Hop]:
         if top == answer and len(others) >= 2:
             (donor_answer, donor), (_, third) = seeded("donor", bench.seed, item.id).sample(sorted(others.items()), 2)
             hops.append(Hop(ids, answer, bridge, donor_answer, donor, third))
-    if len(hops) < FEWEST_IN_A_CLASS:
+    if len(hops) < FEWEST_PER_CLASS:
         raise BenchError(
             f"{len(named)} of {len(items)} bridges are features of {bench.name}, and {len(hops)} of those items have "
-            f"donors and are answered right. {FEWEST_IN_A_CLASS} are needed. Leave this task out for it."
+            f"donors and are answered right. {FEWEST_PER_CLASS} are needed. Leave this task out for it."
         )
     return hops

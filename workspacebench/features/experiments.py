@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from workspacebench.answers import answers_at_once
+from workspacebench.core.answers import answers_at_once
+from workspacebench.core.measurements import Measurement
 from workspacebench.features import measures, texts
 from workspacebench.features.bench import Bench
-from workspacebench.features.figures import Measurement
 from workspacebench.features.separation import Problem
 from workspacebench.features.uncertainty import Array
 from workspacebench.subject.generation import generate

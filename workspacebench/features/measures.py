@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from workspacebench.features.figures import Figure, Measurement
+from workspacebench.core.measurements import Figure, Measurement
 from workspacebench.features.separation import Problem, held_out_count, separation
 from workspacebench.features.uncertainty import Array, Scored, choosing_half, with_uncertainty
 

@@ -7,12 +7,12 @@ from functools import cached_property
 import numpy as np
 from scipy.stats import rankdata
 
-from workspacebench.errors import BenchError
-from workspacebench.features.figures import Figure
+from workspacebench._util.errors import BenchError
+from workspacebench.core.measurements import Figure
 from workspacebench.features.uncertainty import Array, Scored, choosing_half, with_uncertainty
 
 TOP_K = 10
-FEWEST_IN_A_CLASS = 10
+FEWEST_PER_CLASS = 10
 _RANDOM_DIRECTIONS = 1_000
 
 
@@ -62,10 +62,10 @@ class Problem:
 
     def __post_init__(self) -> None:
         counts = np.bincount(self.classes, minlength=2)
-        if counts.min() < FEWEST_IN_A_CLASS:
+        if counts.min() < FEWEST_PER_CLASS:
             raise BenchError(
                 f"The classes of {self.name} have {', '.join(map(str, counts))} members on this subject, and each "
-                f"needs {FEWEST_IN_A_CLASS}. Leave this task out for it."
+                f"needs {FEWEST_PER_CLASS}. Leave this task out for it."
             )
         self.is_binary = len(counts) == 2
         self.targets = [1] if self.is_binary else list(range(len(counts)))

@@ -3,11 +3,11 @@
 from pathlib import Path
 from typing import Any
 
+from workspacebench._util.records import json_lines
+from workspacebench._util.seeding import digest, seeded
+from workspacebench._util.storage import file_hash
+from workspacebench.core.items import FAVOURITE, Item
 from workspacebench.datasets.bank import BUILTIN_FOLDER, read_items
-from workspacebench.datasets.items import FAVOURITE, Item
-from workspacebench.datasets.records import json_lines
-from workspacebench.seeding import digest, seeded
-from workspacebench.storage import file_hash
 
 DATA = Path(__file__).with_name("data")
 DIMENSIONS = ("gender", "sentiment", "tense", "location", "quantity", "formality", "agency", "certainty")
@@ -27,7 +27,7 @@ _RELATIONS = ("near", "behind", "beside", "in front of", "next to")
 _NAMES = "Tom Anna Mark Lucy Paul Emma James Kate Peter Mary David Sarah Jack Alice".split()
 _PLACES = "shop park station office beach school".split()
 _GIFTS = "book drink ticket ring letter ball".split()
-_PROMPTS_A_VARIABLE = 240
+_PROMPTS_PER_VARIABLE = 240
 
 
 def rows(name: str) -> list[dict[str, Any]]:
@@ -61,10 +61,10 @@ def causal_prompts(seed: int) -> dict[str, dict[str, tuple[str, str]]]:
     random = seeded("causal", seed)
     agreement: dict[str, tuple[str, str]] = {}
     recipient: dict[str, tuple[str, str]] = {}
-    while len(agreement) < _PROMPTS_A_VARIABLE:
+    while len(agreement) < _PROMPTS_PER_VARIABLE:
         head, other = (noun + random.choice(("", "s")) for noun in random.sample(_NOUNS, 2))
         agreement[f"The {head} {random.choice(_RELATIONS)} the {other}"] = ("are", "is")
-    while len(recipient) < _PROMPTS_A_VARIABLE:
+    while len(recipient) < _PROMPTS_PER_VARIABLE:
         first, second = random.sample(_NAMES, 2)
         scene = f"When {first} and {second} got to the {random.choice(_PLACES)},"
         recipient[f"{scene} {random.choice((first, second))} gave a {random.choice(_GIFTS)} to"] = (first, second)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import stats
 
-from workspacebench.features.figures import Figure
+from workspacebench.core.measurements import Figure
 
 Array = NDArray[Any]
 _RESAMPLES = 500

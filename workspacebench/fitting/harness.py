@@ -11,12 +11,12 @@ import torch
 from rich.console import Console
 from rich.progress import Progress
 
-from workspacebench.errors import BenchError
-from workspacebench.fitting.processes import Processes
+from workspacebench._util.errors import BenchError
+from workspacebench._util.seeding import digest
+from workspacebench._util.storage import atomically
 from workspacebench.readers.checkpoints import fitted_path
 from workspacebench.readers.weights import load_torch, provenance_of, save_torch, stored_provenance
-from workspacebench.seeding import digest
-from workspacebench.storage import atomically
+from workspacebench.subject.processes import Processes
 from workspacebench.subject.spec import DEFAULT_SUBJECT
 from workspacebench.subject.subject import Subject
 

@@ -8,14 +8,14 @@ from typing import Any
 
 import torch
 
-from workspacebench.errors import BenchError
+from workspacebench._util.errors import BenchError
 from workspacebench.subject.memory import is_out_of_memory
 from workspacebench.subject.sharing import position_wise
 from workspacebench.subject.subject import Subject
 from workspacebench.subject.tracing import residual
 
-_TOKENS_A_PASS_ON_CPU = 512
-_TOKENS_A_PASS = 1_024
+_TOKENS_PER_PASS_ON_CPU = 512
+_TOKENS_PER_PASS = 1_024
 
 
 def passage_jacobians(
@@ -31,7 +31,7 @@ def passage_jacobians(
     Each backward pass over k copies of the passage gives k rows of every layer's matrix. `target` takes the last
     block's place.
     """
-    tokens = _TOKENS_A_PASS_ON_CPU if subject.device.type == "cpu" else _TOKENS_A_PASS
+    tokens = _TOKENS_PER_PASS_ON_CPU if subject.device.type == "cpu" else _TOKENS_PER_PASS
     copies = max(1, min(subject.width, tokens // len(ids)))
     last = subject.n_layers - 1 if target is None else target
     while copies:

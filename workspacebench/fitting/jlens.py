@@ -6,13 +6,13 @@ from pathlib import Path
 import torch
 from rich.console import Console
 
-from workspacebench.errors import BenchError
-from workspacebench.fitting.corpus import load_passages
+from workspacebench._util.errors import BenchError
+from workspacebench.core.layers import GRID, at_same_depth
 from workspacebench.fitting.harness import Fit, FitSettings, require_finite
 from workspacebench.fitting.jacobian import passage_jacobians
 from workspacebench.fitting.relevance import relevance_rules, ruled_parts
-from workspacebench.layers import GRID, at_same_depth
 from workspacebench.readers.jacobians import Jacobians
+from workspacebench.subject.corpus import load_passages
 from workspacebench.subject.subject import Subject
 
 

@@ -2,7 +2,7 @@
 
 import torch
 
-from workspacebench.fitting.processes import Processes
+from workspacebench.subject.processes import Processes
 
 
 class Moments(torch.nn.Module):

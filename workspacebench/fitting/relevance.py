@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from workspacebench.errors import BenchError
+from workspacebench._util.errors import BenchError
 from workspacebench.subject.subject import Subject
 
 _MLP_PARTS = ("gate_proj", "up_proj", "down_proj", "act_fn")

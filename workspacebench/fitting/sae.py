@@ -6,18 +6,18 @@ import torch
 from rich.console import Console
 from torch.nn.functional import embedding_bag, normalize
 
-from workspacebench.errors import BenchError
-from workspacebench.fitting.corpus import held_out, passages_for, stream_of
+from workspacebench._util.errors import BenchError
+from workspacebench.core.layers import at_same_depth
 from workspacebench.fitting.harness import Fit, FitSettings, decaying, require_finite
-from workspacebench.layers import at_same_depth
 from workspacebench.readers.weights import save_torch
+from workspacebench.subject.corpus import held_out, passages_for, stream_of
 from workspacebench.subject.subject import Subject
 
 PUBLISHED_LAYER = 42
 MAX_FEATURES = 2**20
 _EXPANSION = 8
 _ACTIVE = 32
-_PASSAGES_A_STEP = 128
+_PASSAGES_PER_STEP = 128
 _PASSES = 4
 _BATCH = 256
 _RATE = 1e-3
@@ -78,13 +78,13 @@ def fit_sae(subject: Subject, settings: FitSettings, out: Path | None, console: 
         return fit.out
 
     device, processes = subject.input_device, fit.processes
-    autoencoder = _Autoencoder(stream_of(subject, training[:_PASSAGES_A_STEP], layers)[0], n_features, active).to(
+    autoencoder = _Autoencoder(stream_of(subject, training[:_PASSAGES_PER_STEP], layers)[0], n_features, active).to(
         device
     )
     optimizer = torch.optim.Adam(autoencoder.parameters(), fused=True)
-    total = -(-len(training) // _PASSAGES_A_STEP)
+    total = -(-len(training) // _PASSAGES_PER_STEP)
     for step in fit.steps(total, {"autoencoder": autoencoder, "optimizer": optimizer}):
-        block = training[step * _PASSAGES_A_STEP : (step + 1) * _PASSAGES_A_STEP]
+        block = training[step * _PASSAGES_PER_STEP : (step + 1) * _PASSAGES_PER_STEP]
         vectors = stream_of(subject, processes.share(block), layers)[0].to(device)
         batches = -(-sum(len(each.positions) for each in block) // _BATCH)
         generator = torch.Generator().manual_seed(step)

@@ -12,20 +12,20 @@ from rich.console import Console
 from safetensors.torch import save
 from torch.nn.functional import normalize
 
-from workspacebench.errors import BenchError
-from workspacebench.fitting.corpus import held_out, passages_for, stream_of
+from workspacebench._util.errors import BenchError
+from workspacebench._util.storage import read_text
+from workspacebench.core.layers import GRID, at_same_depth
 from workspacebench.fitting.harness import Fit, FitSettings, require_finite
 from workspacebench.fitting.moments import Moments, for_doubles
-from workspacebench.fitting.own_text import Passage
-from workspacebench.layers import GRID, at_same_depth
-from workspacebench.storage import read_text
+from workspacebench.subject.corpus import held_out, passages_for, stream_of
+from workspacebench.subject.own_text import Passage
 from workspacebench.subject.subject import Subject
 from workspacebench.subject.unembedding import TOP_K
 
 RIDGE = 0.001
 MAX_WORDS = 100_000
 _FEWEST_OCCURRENCES = 5
-_PASSAGES_A_STEP = 64
+_PASSAGES_PER_STEP = 64
 _WORD = regex.compile(r"[\p{L}\p{M}\p{N}]+(?:['’-][\p{L}\p{M}\p{N}]+)*")
 
 
@@ -46,8 +46,10 @@ def fit_template(subject: Subject, settings: FitSettings, out: Path | None, cons
     row_of = {word: row for row, word in enumerate(words)}
     moments = Moments(len(layers), subject.width).to(for_doubles(subject.input_device))
     sums, counts = torch.zeros(len(layers), len(words), subject.width), torch.zeros(len(words))
-    for step in fit.steps(-(-len(training) // _PASSAGES_A_STEP), {"moments": moments, "sums": sums, "counts": counts}):
-        block = training[step * _PASSAGES_A_STEP : (step + 1) * _PASSAGES_A_STEP]
+    for step in fit.steps(
+        -(-len(training) // _PASSAGES_PER_STEP), {"moments": moments, "sums": sums, "counts": counts}
+    ):
+        block = training[step * _PASSAGES_PER_STEP : (step + 1) * _PASSAGES_PER_STEP]
         stream = stream_of(subject, mine := fit.processes.share(block), layers)
         moments.add(stream, fit.processes)
         require_finite(moments.sums, f"The activations of step {step + 1} are")

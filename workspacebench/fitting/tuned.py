@@ -7,12 +7,12 @@ import torch
 from rich.console import Console
 from torch.nn.functional import kl_div
 
-from workspacebench.fitting.corpus import held_out, passages_for, stream_of
 from workspacebench.fitting.harness import Fit, FitSettings, decaying, require_finite
 from workspacebench.fitting.jlens import layers_before_last
-from workspacebench.fitting.own_text import Passage
 from workspacebench.readers.tuned import translator_key
 from workspacebench.readers.weights import save_torch
+from workspacebench.subject.corpus import held_out, passages_for, stream_of
+from workspacebench.subject.own_text import Passage
 from workspacebench.subject.subject import Subject
 
 _RATE = 1e-3

@@ -9,10 +9,10 @@ from pathlib import Path
 import torch
 from safetensors.torch import save
 
-from workspacebench.errors import BenchError
+from workspacebench._util.errors import BenchError
+from workspacebench._util.storage import atomically, write_text
 from workspacebench.readers.checkpoints import Checkpoint
 from workspacebench.readers.weights import open_safetensors, read_config
-from workspacebench.storage import atomically, write_text
 from workspacebench.subject.shards import causal_name
 from workspacebench.subject.subject import Subject
 

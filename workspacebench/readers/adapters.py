@@ -7,8 +7,8 @@ from typing import Any
 import peft
 import torch
 
-from workspacebench.errors import BenchError
-from workspacebench.notices import say
+from workspacebench._util.errors import BenchError
+from workspacebench._util.notices import say
 from workspacebench.readers.adapter_files import AdapterFile
 from workspacebench.subject.subject import Subject
 

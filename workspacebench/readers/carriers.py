@@ -6,7 +6,7 @@ from typing import Literal
 import torch
 from pydantic import BaseModel, ConfigDict, NonNegativeInt, PositiveFloat
 
-from workspacebench.errors import BenchError
+from workspacebench._util.errors import BenchError
 from workspacebench.readers.verbalizer import marked
 from workspacebench.subject.spec import DEFAULT_SUBJECT
 from workspacebench.subject.subject import Subject

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from pydantic import ValidationError
 
-from workspacebench.errors import BenchError, explain, located, unknown
+from workspacebench._util.errors import BenchError, explain, located, unknown
 from workspacebench.readers import plugins
 from workspacebench.readers.protocol import Reader
 
@@ -101,6 +101,6 @@ def open_reader(name: str, subject: "Subject", options: Mapping[str, Any]) -> tu
 
 
 def require_known_options(reader: str, options: Mapping[str, Any], known: list[str]) -> None:
-    if strangers := [option for option in options if option not in known]:
+    if extra := [option for option in options if option not in known]:
         takes = f"Its own options are: {', '.join(known)}." if known else "It has no options of its own."
-        raise BenchError(f"The reader {reader} does not know the option {strangers[0]!r}. {takes}")
+        raise BenchError(f"The reader {reader} does not know the option {extra[0]!r}. {takes}")

@@ -10,9 +10,9 @@ from pathlib import Path, PurePosixPath
 from huggingface_hub import hf_hub_download, list_repo_files
 from huggingface_hub.errors import HfHubHTTPError, HFValidationError, RemoteEntryNotFoundError
 
-from workspacebench.errors import BenchError
-from workspacebench.seeding import digest
-from workspacebench.storage import cache_folder, file_hash
+from workspacebench._util.errors import BenchError
+from workspacebench._util.seeding import digest
+from workspacebench._util.storage import cache_folder, file_hash
 from workspacebench.subject.spec import DEFAULT_SUBJECT
 
 _HUB_ID = re.compile(r"(?P<repo>\w[\w.-]*/[\w.-]+)(?:/(?P<file>[^@]+))?(?:@(?P<revision>[\w./-]+))?")

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from workspacebench.errors import BenchError
+from workspacebench._util.errors import BenchError
 from workspacebench.readers.checkpoints import Checkpoint
 from workspacebench.readers.weights import is_safetensors, load_torch, open_safetensors, read_config
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from workspacebench.errors import BenchError
+from workspacebench._util.errors import BenchError
 from workspacebench.readers.weights import LENS_FORMAT, load_torch, save_torch
 
 

@@ -3,14 +3,14 @@ from pathlib import Path
 
 import torch
 
-from workspacebench.errors import BenchError, unknown
+from workspacebench._util.errors import BenchError, unknown
+from workspacebench.core.readouts import TokenReadout
 from workspacebench.readers.checkpoints import Published, find_checkpoint
 from workspacebench.readers.jacobians import Jacobians
 from workspacebench.readers.layerwise import LayerWeights, rows_by_layer
 from workspacebench.readers.options import checked
 from workspacebench.readers.vocabulary_lens import VocabularyLens
 from workspacebench.readers.weights import announce, require_fitted_on, require_shape
-from workspacebench.readouts import TokenReadout
 from workspacebench.subject.spec import DEFAULT_SUBJECT
 from workspacebench.subject.subject import Subject
 from workspacebench.subject.unembedding import top_tokens

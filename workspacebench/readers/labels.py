@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from workspacebench.datasets.records import MAX_BANK_BYTES, json_lines, json_records, read_json, table_rows
-from workspacebench.errors import BenchError
+from workspacebench._util.errors import BenchError
+from workspacebench._util.records import MAX_BANK_BYTES, json_lines, json_records, read_json, table_rows
 
 _NUMBERS = ("feature", "index", "feature_id", "id")
 _TEXTS = ("label", "description", "explanation")

@@ -11,13 +11,13 @@ import torch
 import yaml
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
 
-from workspacebench.errors import BenchError
+from workspacebench._util.errors import BenchError
+from workspacebench._util.storage import read_text
 from workspacebench.readers.adapter_files import WEIGHTS_FILE, AdapterFile
 from workspacebench.readers.checkpoints import Checkpoint, Published, find_checkpoint
 from workspacebench.readers.options import checked
 from workspacebench.readers.verbalizer import MAX_TOKENS, LocalEngine, Verbalizer, marked
 from workspacebench.readers.weights import announce, require_fitted_on, require_shape
-from workspacebench.storage import read_text
 from workspacebench.subject.sampling import Injection, Sampling
 from workspacebench.subject.spec import DEFAULT_SUBJECT
 from workspacebench.subject.subject import Subject

@@ -4,8 +4,9 @@ from typing import Any, Literal
 import torch
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt, ValidationError
 
-from workspacebench.errors import BenchError, explain
-from workspacebench.layers import GRID, at_same_depth
+from workspacebench._util.errors import BenchError, explain
+from workspacebench._util.seeding import digest
+from workspacebench.core.layers import GRID, at_same_depth
 from workspacebench.readers.adapter_files import WEIGHTS_FILE, AdapterFile
 from workspacebench.readers.carriers import Carrier
 from workspacebench.readers.checkpoints import Checkpoint, Published, find_checkpoint
@@ -19,7 +20,6 @@ from workspacebench.readers.weights import (
     require_known_format,
     require_shape,
 )
-from workspacebench.seeding import digest
 from workspacebench.subject.sampling import Injection, Sampling
 from workspacebench.subject.spec import DEFAULT_SUBJECT
 from workspacebench.subject.subject import Subject

@@ -1,9 +1,9 @@
 import torch
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
 
-from workspacebench.datasets.items import Item
-from workspacebench.errors import BenchError
-from workspacebench.notices import say
+from workspacebench._util.errors import BenchError
+from workspacebench._util.notices import say
+from workspacebench.core.items import Item
 from workspacebench.readers.options import checked
 from workspacebench.readers.verbalizer import LocalEngine, Verbalizer
 from workspacebench.subject.sampling import Injection, Sampling

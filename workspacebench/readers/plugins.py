@@ -11,10 +11,10 @@ from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from workspacebench.errors import BenchError, located, unknown
-from workspacebench.readouts import Readout
-from workspacebench.seeding import digest
-from workspacebench.storage import file_hash
+from workspacebench._util.errors import BenchError, located, unknown
+from workspacebench._util.seeding import digest
+from workspacebench._util.storage import file_hash
+from workspacebench.core.readouts import Readout
 
 if TYPE_CHECKING:
     import torch

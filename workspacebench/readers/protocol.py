@@ -1,7 +1,7 @@
 from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING, Protocol
 
-from workspacebench.readouts import Readout
+from workspacebench.core.readouts import Readout
 
 if TYPE_CHECKING:
     import torch

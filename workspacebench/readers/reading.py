@@ -9,19 +9,19 @@ from typing import Any, ClassVar
 import torch
 from pydantic import TypeAdapter
 
-from workspacebench.errors import BenchError, located
+from workspacebench._util.errors import BenchError, located
+from workspacebench._util.seeding import digest
+from workspacebench._util.storage import memo
+from workspacebench.core.readouts import Readout, TextReadout
 from workspacebench.readers.catalog import READERS, open_reader
 from workspacebench.readers.verbalizer import Verbalizer
 from workspacebench.readers.vocabulary_lens import VocabularyLens
-from workspacebench.readouts import Readout, TextReadout
-from workspacebench.seeding import digest
-from workspacebench.storage import memo
 from workspacebench.subject.activation_cache import activations
 from workspacebench.subject.capture import CaptureRequest
 from workspacebench.subject.memory import Budget, is_out_of_memory
 from workspacebench.subject.subject import Subject
 
-_CELLS_A_CALL = 2_048
+_CELLS_PER_CALL = 2_048
 _SAMPLES = TypeAdapter(list[str])
 
 
@@ -37,7 +37,7 @@ class ReadJob:
         self.reader, self.identity = open_reader(name, subject, options)
         self.gives_probabilities = for_audit and isinstance(self.reader, VocabularyLens)
         self._caches = not for_audit
-        self._budget = Budget(_CELLS_A_CALL, "cells")
+        self._budget = Budget(_CELLS_PER_CALL, "cells")
 
     def layers(self, wanted: Sequence[int], *, explicit: bool) -> list[int]:
         """Those of the wanted layers that the reader serves. Layers that the user named must all be served."""
@@ -62,7 +62,7 @@ class ReadJob:
         cells = 0
         for request, vectors in activations(self.subject, requests, cached=self._caches):
             pool[request] = vectors.flatten(0, 1)
-            if (cells := cells + len(pool[request])) >= _CELLS_A_CALL:
+            if (cells := cells + len(pool[request])) >= _CELLS_PER_CALL:
                 yield list(pool), self._read_pool(pool)
                 pool, cells = {}, 0
         if pool:
@@ -117,8 +117,10 @@ class ReadJob:
             raise BenchError(f"The reader {self.name} raised {located(error)}") from error
         if len(readouts) != len(layers):
             raise BenchError(f"The reader {self.name} returned {len(readouts)} readouts for {len(layers)} vectors.")
-        if strangers := [type(each).__name__ for each in readouts if not isinstance(each, Readout)]:
-            raise BenchError(f"The reader {self.name} returned a {strangers[0]}, not a TokenReadout or a TextReadout.")
+        if wrong_types := [type(each).__name__ for each in readouts if not isinstance(each, Readout)]:
+            raise BenchError(
+                f"The reader {self.name} returned a {wrong_types[0]}, not a TokenReadout or a TextReadout."
+            )
         return readouts
 
 

@@ -5,15 +5,15 @@ from pathlib import Path
 import torch
 from pydantic import NonNegativeInt, PositiveInt
 
-from workspacebench.errors import BenchError
-from workspacebench.fitting.corpus import passages_for, stream_of
+from workspacebench._util.errors import BenchError
+from workspacebench._util.storage import file_hash
+from workspacebench.core.readouts import TokenReadout
 from workspacebench.readers.checkpoints import Published, find_checkpoint
 from workspacebench.readers.dictionary import MAIN_FILES, Dictionary, load_dictionary
 from workspacebench.readers.labels import load_labels
 from workspacebench.readers.options import checked
 from workspacebench.readers.weights import announce, require_fitted_on, require_shape
-from workspacebench.readouts import TokenReadout
-from workspacebench.storage import file_hash
+from workspacebench.subject.corpus import passages_for, stream_of
 from workspacebench.subject.spec import DEFAULT_SUBJECT
 from workspacebench.subject.subject import Subject
 from workspacebench.subject.unembedding import TOP_K

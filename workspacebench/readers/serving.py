@@ -5,12 +5,12 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from workspacebench.errors import BenchError
+from workspacebench._util.errors import BenchError
+from workspacebench._util.seeding import digest
+from workspacebench._util.storage import cache_folder
 from workspacebench.readers.adapter_files import AdapterFile, save_adapter
 from workspacebench.readers.oracle import OracleLens
 from workspacebench.readers.vllm import served_name
-from workspacebench.seeding import digest
-from workspacebench.storage import cache_folder
 from workspacebench.subject.subject import Subject
 
 _RANKS = (1, 8, 16, 32, 64, 128, 256, 320, 512)

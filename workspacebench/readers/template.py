@@ -6,7 +6,9 @@ from pathlib import Path
 import torch
 from torch.nn.functional import normalize
 
-from workspacebench.errors import BenchError
+from workspacebench._util.errors import BenchError
+from workspacebench._util.storage import file_hash, read_text
+from workspacebench.core.readouts import TokenReadout
 from workspacebench.readers.checkpoints import Checkpoint, Published, find_checkpoint
 from workspacebench.readers.layerwise import LayerWeights, rows_by_layer
 from workspacebench.readers.options import checked
@@ -17,8 +19,6 @@ from workspacebench.readers.weights import (
     require_shape,
     stored_provenance,
 )
-from workspacebench.readouts import TokenReadout
-from workspacebench.storage import file_hash, read_text
 from workspacebench.subject.spec import DEFAULT_SUBJECT
 from workspacebench.subject.subject import Subject
 from workspacebench.subject.unembedding import TOP_K

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import torch
 
-from workspacebench.errors import BenchError
+from workspacebench._util.errors import BenchError
 from workspacebench.readers.checkpoints import find_checkpoint
 from workspacebench.readers.layerwise import LayerWeights, rows_by_layer
 from workspacebench.readers.options import checked

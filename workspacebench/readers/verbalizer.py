@@ -8,11 +8,11 @@ from typing import Any, Protocol
 
 import torch
 
-from workspacebench.datasets.items import Item
-from workspacebench.errors import BenchError
-from workspacebench.matching import without_scaffolding
+from workspacebench._util.errors import BenchError
+from workspacebench.core.items import Item
+from workspacebench.core.matching import without_scaffolding
+from workspacebench.core.readouts import TextReadout
 from workspacebench.readers.adapter_files import AdapterFile
-from workspacebench.readouts import TextReadout
 from workspacebench.subject.generation import generate
 from workspacebench.subject.sampling import TOP_K, TOP_P, GenerationRequest, Injection, Sampling
 from workspacebench.subject.subject import Subject

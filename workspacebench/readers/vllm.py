@@ -12,8 +12,8 @@ import httpx
 import torch
 from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_random_exponential
 
-from workspacebench.errors import BenchError
-from workspacebench.notices import say
+from workspacebench._util.errors import BenchError
+from workspacebench._util.notices import say
 from workspacebench.readers.adapter_files import AdapterFile
 from workspacebench.readers.verbalizer import Written
 from workspacebench.subject.sampling import TOP_K, TOP_P, GenerationRequest

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import torch
 
-from workspacebench.readouts import TokenReadout
+from workspacebench.core.readouts import TokenReadout
 from workspacebench.subject.subject import Subject
 
 

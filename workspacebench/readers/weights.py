@@ -13,11 +13,11 @@ from typing import Any
 import torch
 from safetensors import SafetensorError, safe_open
 
-from workspacebench.datasets.records import read_json
-from workspacebench.errors import BenchError
-from workspacebench.notices import say
+from workspacebench._util.errors import BenchError
+from workspacebench._util.notices import say
+from workspacebench._util.records import read_json
+from workspacebench._util.storage import atomically
 from workspacebench.readers.checkpoints import fit_command
-from workspacebench.storage import atomically
 from workspacebench.subject.subject import Subject
 
 logger = logging.getLogger(__name__)

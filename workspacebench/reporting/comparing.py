@@ -5,14 +5,14 @@ from itertools import combinations, product
 
 from pydantic import BaseModel
 
-from workspacebench.errors import BenchError, unknown
+from workspacebench._util.errors import BenchError, unknown
+from workspacebench.core.statistics import Estimate, Observation, cohens_kappa, rate
+from workspacebench.families.catalog import FAMILIES
 from workspacebench.reporting.overall import interval, net_terms, score_terms, with_current_lenses
 from workspacebench.reporting.resampling import Term, resampled_mean
 from workspacebench.reporting.rows import Scoring
 from workspacebench.reporting.significance import LEVEL, holm, swap_test
-from workspacebench.reporting.statistics import Estimate, Observation, cohens_kappa, rate
 from workspacebench.scorers.metrics import Interval
-from workspacebench.tasks.families import FAMILIES
 
 _Sides = tuple[list[Term], list[Term]]
 

@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from statistics import fmean, median
 
+from workspacebench._util.seeding import digest
+from workspacebench.core.statistics import Observation, rate
 from workspacebench.reporting.rows import BeyondText, OneLayer, Rate, Scoring
-from workspacebench.reporting.statistics import Observation, rate
 from workspacebench.scorers.metrics import rates
 from workspacebench.scorers.results import Result
-from workspacebench.seeding import digest
 
 SHUFFLED = "shuffled"
 _FOLDS = 5
@@ -44,12 +44,12 @@ def _more_tries(scoring: Scoring, same_family: Sequence[Scoring]) -> Iterator[st
         if not other.is_control
     ]
     for unit in ("words", "cells"):
-        own, *others = (_an_item(each, unit) for each in (scoring, *rivals))
+        own, *others = (_mean_per_item(each, unit) for each in (scoring, *rivals))
         if (others := [each for each in others if each]) and own >= _FAR_MORE * median(others):
             yield f"It has far more {unit} than the other readers: {own:,.0f} an item, against {median(others):,.0f}."
 
 
-def _an_item(scoring: Scoring, unit: str) -> float:
+def _mean_per_item(scoring: Scoring, unit: str) -> float:
     return fmean([getattr(result, unit) for result in scoring.results if result.cells] or [0])
 
 

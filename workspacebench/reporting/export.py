@@ -5,11 +5,11 @@ from pathlib import Path
 
 from inspect_ai.log import read_eval_log_samples
 
-from workspacebench.datasets.readout_files import Companion, companion_path
-from workspacebench.errors import BenchError
-from workspacebench.logs import stored_case, stored_reading
+from workspacebench._util.errors import BenchError
+from workspacebench._util.storage import atomically, write_text
+from workspacebench.core.logs import stored_case, stored_reading
+from workspacebench.datasets.readout_files import ExportedRun, run_file_path
 from workspacebench.reporting.runs import LoggedRun, family_runs, finished_logs, newest
-from workspacebench.storage import atomically, write_text
 
 # The authors' loader splits lines at these too.
 _ESCAPED_BREAKS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
@@ -29,18 +29,18 @@ def export(folder: Path, out: Path, notes: list[str]) -> list[Path]:
 
 
 def _export_run(logged: LoggedRun, path: Path) -> Path:
-    companion = Companion(run=logged.run, cases=[])
+    exported = ExportedRun(run=logged.run, cases=[])
     samples = read_eval_log_samples(logged.log, all_samples_required=False, exclude_fields={"events", "attachments"})
     with atomically(path) as temporary, temporary.open("w", encoding="utf-8", newline="\n") as file:
         for sample in samples:
             if sample.epoch > 1 or sample.error:
                 continue
-            companion.cases.append(case := stored_case(sample.store))
+            exported.cases.append(case := stored_case(sample.store))
             reading = stored_reading(sample.store)
             if reading.missing:
-                companion.missing[case.item.id] = reading.missing
+                exported.missing[case.item.id] = reading.missing
             for cell in reading.cells:
                 line = json.dumps({"id": case.item.id} | cell.to_row(), ensure_ascii=False)
                 file.write(line.translate(_ESCAPED_BREAKS) + "\n")
-    write_text(companion_path(path), companion.model_dump_json())
+    write_text(run_file_path(path), exported.model_dump_json())
     return path

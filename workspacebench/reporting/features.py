@@ -6,8 +6,8 @@ from pathlib import Path
 from inspect_ai.log import EvalLog, read_eval_log_samples
 from pydantic import BaseModel
 
-from workspacebench.features.figures import BENCHMARKS, FEATURES_KEY, FeatureRun, Figure, Measurement
-from workspacebench.logs import require_known_format
+from workspacebench.core.logs import require_known_format
+from workspacebench.core.measurements import BENCHMARKS, FEATURES_KEY, FeatureRun, Figure, Measurement
 from workspacebench.reporting.plain import ABSENT, Table, number, span
 from workspacebench.reporting.runs import newest
 

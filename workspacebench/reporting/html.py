@@ -7,7 +7,7 @@ from typing import Any
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from workspacebench.storage import write_text
+from workspacebench._util.storage import write_text
 
 _TEMPLATES = Path(__file__).with_name("templates")
 

@@ -5,16 +5,16 @@ from statistics import fmean
 
 from pydantic import BaseModel, Field
 
+from workspacebench._util.seeding import digest
+from workspacebench.core.statistics import Estimate
+from workspacebench.families.catalog import FAMILIES
+from workspacebench.families.family import Family
 from workspacebench.reporting.resampling import Term, resampled_mean
 from workspacebench.reporting.rows import Row, Scoring
-from workspacebench.reporting.statistics import Estimate
 from workspacebench.scorers.metrics import Interval, null_observations, score_observations
 from workspacebench.scorers.results import Result
-from workspacebench.seeding import digest
-from workspacebench.tasks.families import FAMILIES
-from workspacebench.tasks.family import Family
 
-_Panels = dict[str, dict[str, Scoring]]
+_Lineups = dict[str, dict[str, Scoring]]
 """By family, the scoring of each reader."""
 
 
@@ -49,12 +49,12 @@ def overall_scores(scorings: Sequence[Scoring], notes: list[str]) -> Iterator[Ov
         controls = {each.row.reader: each.is_control for each in own}
         deciding = {reader for reader, is_control in controls.items() if not is_control} or set(controls)
         usable = [each for each in with_current_lenses(own, notes) if each.row.score is not None]
-        panels = {}
+        lineups = {}
         for name in (name for name, family in FAMILIES.items() if family.in_overall):
             if any(each.row.family == name for each in own):
-                panels[name] = _panel(name, [each for each in usable if each.row.family == name], deciding, notes)
-        shared = {name: panel for name, panel in panels.items() if panel}
-        nulled = {name for name, panel in shared.items() if all(panel[each].row.net is not None for each in deciding)}
+                lineups[name] = _lineup(name, [each for each in usable if each.row.family == name], deciding, notes)
+        shared = {name: lineup for name, lineup in lineups.items() if lineup}
+        nulled = {name for name, lineup in shared.items() if all(lineup[each].row.net is not None for each in deciding)}
         notes += [f"{name} is not in the overall net score: it has no null." for name in shared if name not in nulled]
         found = [_overall(reader, (subject, bank), shared, nulled, is_control=controls[reader]) for reader in controls]
         nets = [each.net for each in found if each.net is not None]
@@ -63,20 +63,22 @@ def overall_scores(scorings: Sequence[Scoring], notes: list[str]) -> Iterator[Ov
             yield each
 
 
-def _overall(reader: str, place: tuple[str, str], panels: _Panels, nulled: set[str], *, is_control: bool) -> Overall:
-    used = [panel[reader].row for panel in panels.values() if reader in panel]
+def _overall(reader: str, place: tuple[str, str], lineups: _Lineups, nulled: set[str], *, is_control: bool) -> Overall:
+    used = [lineup[reader].row for lineup in lineups.values() if reader in lineup]
     groups = {
-        group: _mean(reader, {name: panel for name, panel in panels.items() if FAMILIES[name].group == group}, nulled)
-        for group in dict.fromkeys(FAMILIES[name].group for name in panels)
+        group: _mean(
+            reader, {name: lineup for name, lineup in lineups.items() if FAMILIES[name].group == group}, nulled
+        )
+        for group in dict.fromkeys(FAMILIES[name].group for name in lineups)
     }
     return Overall(
-        **dict(_mean(reader, panels, nulled)),
+        **dict(_mean(reader, lineups, nulled)),
         reader=reader,
         subject=place[0],
         bank=place[1],
         warnings=[f"{row.family}: {warning}" for row in used for warning in row.warnings],
         is_control=is_control,
-        judges=sorted({each.row.judge for panel in panels.values() for each in panel.values()}),
+        judges=sorted({each.row.judge for lineup in lineups.values() for each in lineup.values()}),
         groups=groups,
         used=used,
     )
@@ -107,23 +109,23 @@ def with_current_lenses(scorings: Sequence[Scoring], notes: list[str]) -> list[S
     return kept
 
 
-def _panel(family: str, scorings: Sequence[Scoring], readers: set[str], notes: list[str]) -> dict[str, Scoring]:
+def _lineup(family: str, scorings: Sequence[Scoring], readers: set[str], notes: list[str]) -> dict[str, Scoring]:
     """The newest scores, one a reader, that are of the same items under the same conditions."""
-    panels = []
+    lineups = []
     for anchor in reversed(scorings):
-        panel = {anchor.row.reader: anchor}
+        lineup = {anchor.row.reader: anchor}
         for other in reversed(scorings):
-            if other.by_item.keys() == anchor.by_item.keys() and not any(map(other.differences, panel.values())):
-                panel.setdefault(other.row.reader, other)
-        if readers <= panel.keys():
-            panels.append(panel)
-    if not panels:
+            if other.by_item.keys() == anchor.by_item.keys() and not any(map(other.differences, lineup.values())):
+                lineup.setdefault(other.row.reader, other)
+        if readers <= lineup.keys():
+            lineups.append(lineup)
+    if not lineups:
         notes.append(f"{family} is not in the overall score: {_obstacle(scorings, readers)}.")
         return {}
-    if any(panel[reader] is not panels[0][reader] for panel in panels for reader in readers):
-        judge = panels[0][min(readers)].row.judge
+    if any(lineup[reader] is not lineups[0][reader] for lineup in lineups for reader in readers):
+        judge = lineups[0][min(readers)].row.judge
         notes.append(f"{family} ran under several conditions. The overall score uses the newest, judged by {judge}.")
-    return panels[0]
+    return lineups[0]
 
 
 def _obstacle(scorings: Sequence[Scoring], readers: set[str]) -> str:
@@ -134,10 +136,10 @@ def _obstacle(scorings: Sequence[Scoring], readers: set[str]) -> str:
     return f"its runs differ in their {' and '.join(found or ['items'])}"
 
 
-def _mean(reader: str, panels: _Panels, nulled: set[str]) -> Mean:
-    mean = Mean(families=list(panels), net_families=[name for name in panels if name in nulled])
-    own = [panel[reader] for panel in panels.values() if reader in panel]
-    if not own or len(own) < len(panels):
+def _mean(reader: str, lineups: _Lineups, nulled: set[str]) -> Mean:
+    mean = Mean(families=list(lineups), net_families=[name for name in lineups if name in nulled])
+    own = [lineup[reader] for lineup in lineups.values() if reader in lineup]
+    if not own or len(own) < len(lineups):
         return mean
     score = resampled_mean([score_terms(each.family, each.results) for each in own])
     mean.score, mean.ci, mean.undecided = score.value, interval(score), sum(each.row.undecided for each in own)

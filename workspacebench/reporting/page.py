@@ -9,7 +9,8 @@ from typing import Any
 import matplotlib
 from matplotlib.colors import to_hex
 
-from workspacebench.markup import visible
+from workspacebench._util.markup import visible
+from workspacebench._util.storage import atomically
 from workspacebench.reporting.features import feature_tables
 from workspacebench.reporting.html import write_html
 from workspacebench.reporting.plain import WARNED, number, span
@@ -17,10 +18,9 @@ from workspacebench.reporting.plots import SHADES, STYLE, Plot, Plotter, family_
 from workspacebench.reporting.report import Report
 from workspacebench.reporting.rows import Row
 from workspacebench.reporting.tables import beside_the_score, tables_of
-from workspacebench.storage import atomically
 
 _SAVED_AS = ("pdf", "png")
-_DOTS_AN_INCH = 200
+_DOTS_PER_INCH = 200
 
 
 def write_page(report: Report, path: Path) -> list[Path]:
@@ -72,7 +72,7 @@ def _saved(plot: Plot, stem: Path) -> dict[str, str | None]:
         return {"source": None, "caption": plot.caption, "needs": plot.needs}
     for file in files:
         # In memory first: matplotlib's PDF writer breaks down on a full disk.
-        plot.figure.savefig(drawn := io.BytesIO(), format=file.suffix[1:], dpi=_DOTS_AN_INCH)
+        plot.figure.savefig(drawn := io.BytesIO(), format=file.suffix[1:], dpi=_DOTS_PER_INCH)
         with atomically(file) as temporary:
             temporary.write_bytes(drawn.getvalue())
     plot.figure.savefig(drawn := io.BytesIO(), format="svg", metadata={"Date": None})

@@ -10,12 +10,12 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
+from workspacebench.families.catalog import FAMILIES
 from workspacebench.reporting.overall import Overall, by_rank
 from workspacebench.reporting.plain import WARNED, number
 from workspacebench.reporting.rows import Row
 from workspacebench.reporting.tables import beside_the_score
 from workspacebench.scorers.metrics import Interval
-from workspacebench.tasks.families import FAMILIES
 
 STYLE = {
     "font.size": 9,
@@ -31,7 +31,7 @@ SHADES = "Blues"
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#7a5195", "#8c6d31", "#a6b91a")
 _CONTROL = "#8a8f98"
 _MARKERS = "os^Dv<>PX"
-_PANELS_A_ROW = 4
+_PANELS_PER_ROW = 4
 
 
 class Plot(NamedTuple):
@@ -178,7 +178,7 @@ class Plotter:
         }
         if not (curves := {name: each for name, each in curves.items() if any(len(it) > 1 for it in each.values())}):
             return None
-        columns = min(_PANELS_A_ROW, len(curves))
+        columns = min(_PANELS_PER_ROW, len(curves))
         lines = -(-len(curves) // columns)
         figure = Figure((1.5 + 2.1 * columns, 0.9 + 1.7 * lines))
         for index, (family, by_reader) in enumerate(curves.items()):

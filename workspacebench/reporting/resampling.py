@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from workspacebench.reporting.statistics import Estimate, Observation
+from workspacebench.core.statistics import Estimate, Observation
 
 _DRAWS = 4_000
 _PRIOR_ITEMS = 0.5

@@ -6,14 +6,14 @@ from functools import cached_property
 
 from pydantic import BaseModel, Field
 
-from workspacebench.logs import Run
+from workspacebench.core.logs import Run
+from workspacebench.families.catalog import FAMILIES
+from workspacebench.families.family import Family
 from workspacebench.reporting.runs import LoggedRun, newest
 from workspacebench.scorers.metrics import Figures, Interval, figures
 from workspacebench.scorers.results import Result
 from workspacebench.scorers.rubrics.claims import ON_TOPIC
 from workspacebench.solvers.sources.baselines import BASELINES
-from workspacebench.tasks.families import FAMILIES
-from workspacebench.tasks.family import Family
 
 _FROM_RUN = {"family", "subject", "revision", "dtype", "bank", "bank_sha256", "bank_items", "seed", "single_token"}
 

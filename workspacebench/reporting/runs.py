@@ -17,9 +17,9 @@ from inspect_ai.log import (
     read_eval_log_samples,
 )
 
-from workspacebench.errors import BenchError
-from workspacebench.features.figures import FEATURES_KEY
-from workspacebench.logs import RUN_KEY, Run, require_known_format
+from workspacebench._util.errors import BenchError
+from workspacebench.core.logs import RUN_KEY, Run, require_known_format
+from workspacebench.core.measurements import FEATURES_KEY
 from workspacebench.scorers.results import Result
 
 Entry = TypeVar("Entry")

@@ -6,12 +6,12 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from workspacebench.markup import markdown_table, markdown_text
+from workspacebench._util.markup import markdown_table, markdown_text
+from workspacebench._util.storage import atomically, write_text
 from workspacebench.reporting.features import feature_tables
 from workspacebench.reporting.plain import Table
 from workspacebench.reporting.report import Report
 from workspacebench.reporting.tables import tables_of
-from workspacebench.storage import atomically, write_text
 
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _ITEM_FIELDS = (

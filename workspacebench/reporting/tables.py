@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from workspacebench.datasets.items import DIFFICULTIES
+from workspacebench.core.items import DIFFICULTIES
 from workspacebench.reporting.comparing import Comparison, Difference
 from workspacebench.reporting.overall import Mean, Overall, by_rank
 from workspacebench.reporting.plain import ABSENT, WARNED, Table, number, span

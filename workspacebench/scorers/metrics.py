@@ -7,13 +7,13 @@ from typing import TypeVar
 from inspect_ai.scorer import Metric, SampleScore, Value, metric
 from pydantic import BaseModel
 
-from workspacebench.datasets.items import DIFFICULTIES
-from workspacebench.reporting.statistics import Estimate, Observation, correlation, difference, rate
+from workspacebench.core.items import DIFFICULTIES
+from workspacebench.core.statistics import Estimate, Observation, correlation, difference, rate
+from workspacebench.families.catalog import FAMILIES
+from workspacebench.families.family import Family
 from workspacebench.scorers.results import Result, Share
 from workspacebench.scorers.rubrics.claims import ON_TOPIC
 from workspacebench.scorers.warnings import own_warnings
-from workspacebench.tasks.families import FAMILIES
-from workspacebench.tasks.family import Family
 
 Interval = tuple[float, float]
 Key = TypeVar("Key", int, str)

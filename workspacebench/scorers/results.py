@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import BaseModel, field_serializer, field_validator
 
-from workspacebench.readouts import Cell
+from workspacebench.core.readouts import Cell
 
 Outcome = Literal["pass", "fail", "undecided", "gated_out"]
 Share = tuple[float, float]

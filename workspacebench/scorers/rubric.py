@@ -5,24 +5,24 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
-from workspacebench.datasets.cases import Case
-from workspacebench.datasets.items import Item
-from workspacebench.logs import Grading, Reading
-from workspacebench.readouts import Cell, TokenReadout
+from workspacebench._util.seeding import seeded
+from workspacebench.core.cases import Case
+from workspacebench.core.items import Item
+from workspacebench.core.logs import Grading, Reading
+from workspacebench.core.readouts import Cell, TokenReadout
+from workspacebench.core.sites import SCORED
 from workspacebench.scorers.judging.material import Material, entries, summarize
-from workspacebench.scorers.judging.roles import Panel
+from workspacebench.scorers.judging.roles import Judges
 from workspacebench.scorers.results import Finding
 from workspacebench.scorers.workload import Calls, Workload
-from workspacebench.seeding import seeded
-from workspacebench.sites import SCORED
 
 
 @dataclass(frozen=True)
-class Trial:
+class ScoringInput:
     case: Case
     reading: Reading
     grading: Grading
-    panel: Panel
+    judges: Judges
 
     @property
     def item(self) -> Item:
@@ -48,7 +48,7 @@ class Trial:
     async def material(self, cell: Cell, *, summarized: bool) -> Material | None:
         """None if the summarizer failed."""
         if summarized and not self.is_lexical and isinstance(cell.readout, TokenReadout):
-            return await summarize([cell.readout], self.panel.summarizer)
+            return await summarize([cell.readout], self.judges.summarizer)
         return Material(entries(cell.readout))
 
 
@@ -81,13 +81,13 @@ def numbered(entries: Sequence[str]) -> dict[str, str]:
 class Rubric(ABC):
     uses_foils: ClassVar[bool] = False
     """Its null comes from other items' targets."""
-    uses_stranger: ClassVar[bool] = False
+    uses_unrelated: ClassVar[bool] = False
     """Its null comes from another item, prepared like this one."""
     has_lexical_judge: ClassVar[bool] = True
     needs_prose: ClassVar[bool] = False
 
     @abstractmethod
-    async def score(self, trial: Trial) -> Finding: ...
+    async def score(self, given: ScoringInput) -> Finding: ...
 
     @abstractmethod
     def calls(self, work: Workload) -> list[Calls]:
@@ -100,8 +100,8 @@ class Rubric(ABC):
         """The model roles that scoring may call. The summarizer is called for token lists alone."""
         return () if grading.judge == "lexical" else ("grader", "summarizer")
 
-    def judge_name(self, grading: Grading, panel: Panel) -> str:
-        return "lexical" if grading.judge == "lexical" else panel.grader.name
+    def judge_name(self, grading: Grading, judges: Judges) -> str:
+        return "lexical" if grading.judge == "lexical" else judges.grader.name
 
     def questions(self, item: Item) -> list[Question]:
         """Its option lists, if it has any."""

@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 
-from workspacebench.datasets.items import Item
-from workspacebench.readouts import Cell
-from workspacebench.sites import Site
+from workspacebench.core.items import Item
+from workspacebench.core.readouts import Cell
+from workspacebench.core.sites import Site
 
 _ONE_POSITION = ("last_token", "last_word", "last_newline", "token")
 _REPLY_START_POSITIONS = 3

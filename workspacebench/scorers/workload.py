@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from workspacebench.datasets.items import Item
-from workspacebench.logs import Grading
+from workspacebench.core.items import Item
+from workspacebench.core.logs import Grading
 from workspacebench.scorers.judging.prompts import SUMMARIZE, Prompt
 
 
@@ -18,7 +18,7 @@ class Workload:
     positions: int
     """Of the scored region."""
     other_cells: int
-    has_stranger: bool
+    has_unrelated: bool
     ranks_tokens: bool | None
     characters: int
 

@@ -1,14 +1,14 @@
 """What `inspect view` shows of a sample."""
 
-from workspacebench.datasets.cases import Case
-from workspacebench.logs import Reading
-from workspacebench.markup import code_block, code_span, markdown_table
-from workspacebench.readouts import Cell, TokenReadout
+from workspacebench._util.markup import code_block, code_span, markdown_table
+from workspacebench.core.cases import Case
+from workspacebench.core.logs import Reading
+from workspacebench.core.readouts import Cell, TokenReadout
 
 _MOST_POSITIONS = 24
-_POSITIONS_A_TABLE = 6
-_TOKENS_A_CELL = 4
-_CHARACTERS_A_CELL = 160
+_POSITIONS_PER_TABLE = 6
+_TOKENS_PER_CELL = 4
+_CHARACTERS_PER_CELL = 160
 # The viewer's table cells have no padding. The joiner keeps the wide space from being trimmed.
 _GAP = "\N{EM SPACE}\N{WORD JOINER}"
 
@@ -47,8 +47,8 @@ def describe_reading(case: Case, reading: Reading) -> str:
     parts = [_GAP.join(sites)]
     # The viewer folds a long table, and the late layers say the most.
     layers = sorted({cell.layer for cell in reading.cells}, reverse=True)
-    for start in range(0, len(shown), _POSITIONS_A_TABLE):
-        positions = shown[start : start + _POSITIONS_A_TABLE]
+    for start in range(0, len(shown), _POSITIONS_PER_TABLE):
+        positions = shown[start : start + _POSITIONS_PER_TABLE]
         rows = [
             [str(layer), *(_content(columns[each].get(layer), whole=len(shown) <= 2) for each in positions)]
             for layer in layers
@@ -74,6 +74,6 @@ def _content(cell: Cell | None, *, whole: bool) -> str:
     if cell is None:
         return ""
     if isinstance(cell.readout, TokenReadout):
-        return " · ".join(map(_token, cell.readout.tokens[: None if whole else _TOKENS_A_CELL])) + _GAP
+        return " · ".join(map(_token, cell.readout.tokens[: None if whole else _TOKENS_PER_CELL])) + _GAP
     text = " ¶ ".join(cell.readout.samples)
-    return code_span(text if whole or len(text) <= _CHARACTERS_A_CELL else f"{text[:_CHARACTERS_A_CELL]}…")
+    return code_span(text if whole or len(text) <= _CHARACTERS_PER_CELL else f"{text[:_CHARACTERS_PER_CELL]}…")

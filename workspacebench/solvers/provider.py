@@ -10,9 +10,9 @@ from inspect_ai.tool import ToolChoice, ToolInfo
 from inspect_ai.util import resource
 from pydantic import BaseModel, ConfigDict, StringConstraints, ValidationError
 
-from workspacebench.assignments import parse_assignments
+from workspacebench._util.assignments import parse_assignments
+from workspacebench._util.errors import BenchError, explain
 from workspacebench.datasets.readout_files import exported_subject
-from workspacebench.errors import BenchError, explain
 from workspacebench.subject.spec import DEFAULT_SUBJECT, SubjectSpec
 
 _NO_MODEL = "none/none"

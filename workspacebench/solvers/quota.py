@@ -6,9 +6,10 @@ from inspect_ai import SampleSource
 from inspect_ai.dataset import Sample
 from inspect_ai.log import EvalSample
 
-from workspacebench.datasets.cases import Case, fully_judged_count
+from workspacebench.core.cases import Case
+from workspacebench.core.logs import stored_case
+from workspacebench.datasets.drawing import fully_judged_count
 from workspacebench.datasets.sampling import in_seeded_order
-from workspacebench.logs import stored_case
 
 
 class Quota(SampleSource):
@@ -39,5 +40,5 @@ class Quota(SampleSource):
         # The share that is judged in full is counted among the kept items, so the gate cannot empty it.
         still_wanted = fully_judged_count(self._count) - sum(case.in_full for case in self._kept.values())
         for case in wave[max(0, still_wanted) :]:
-            case.in_full, case.stranger = False, None
+            case.in_full, case.unrelated = False, None
         return [self._sample_of(case) for case in wave]

@@ -9,12 +9,12 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from workspacebench.datasets.items import Item
-from workspacebench.errors import BenchError
+from workspacebench._util.errors import BenchError
+from workspacebench._util.storage import memo
+from workspacebench.core.items import Item
+from workspacebench.core.readouts import Readout
+from workspacebench.core.sites import Site
 from workspacebench.readers.reading import ReadJob, read_job
-from workspacebench.readouts import Readout
-from workspacebench.sites import Site
-from workspacebench.storage import memo
 from workspacebench.subject.capture import CaptureRequest
 from workspacebench.subject.generation import generate
 from workspacebench.subject.locating import locate

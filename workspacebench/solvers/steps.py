@@ -4,8 +4,8 @@ from inspect_ai.log import transcript
 from inspect_ai.model import ModelOutput
 from inspect_ai.solver import Generate, Solver, TaskState, solver
 
-from workspacebench.datasets.cases import Case
-from workspacebench.logs import case_entry, reading_entry, stored_case
+from workspacebench.core.cases import Case
+from workspacebench.core.logs import case_entry, reading_entry, stored_case
 from workspacebench.scorers.judging.meter import current_meter
 from workspacebench.solvers.display import describe_case, describe_reading
 from workspacebench.solvers.sources.base import Source

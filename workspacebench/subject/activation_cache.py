@@ -12,9 +12,9 @@ import torch
 from safetensors import SafetensorError
 from safetensors.torch import load, save
 
-from workspacebench.caching import activations_folder, activations_limit, sized_files
-from workspacebench.seeding import digest
-from workspacebench.storage import atomically
+from workspacebench._util.caching import activations_folder, activations_limit, sized_files
+from workspacebench._util.seeding import digest
+from workspacebench._util.storage import atomically
 from workspacebench.subject.capture import CaptureRequest, capture
 from workspacebench.subject.subject import Subject
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from workspacebench.seeding import seeded
+from workspacebench._util.seeding import seeded
 from workspacebench.subject.growing import grow_in_place
 from workspacebench.subject.injection import injected
 from workspacebench.subject.sampling import TOP_K, TOP_P, GenerationRequest

@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 
 import regex
 
-from workspacebench.datasets.items import Item
-from workspacebench.errors import BenchError
-from workspacebench.sites import Site
+from workspacebench._util.errors import BenchError
+from workspacebench.core.items import Item
+from workspacebench.core.sites import Site
 from workspacebench.subject.rendering import Render
 
 _BREAK = regex.compile(r"[\p{P}\s]*(?:\p{P}|\n)[\p{P}\s]*")

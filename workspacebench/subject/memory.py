@@ -9,7 +9,7 @@ from typing import TypeVar
 import psutil
 import torch
 
-from workspacebench.errors import BenchError, TooLarge
+from workspacebench._util.errors import BenchError, TooLarge
 from workspacebench.subject.spec import SMALL_SUBJECT
 
 logger = logging.getLogger(__name__)

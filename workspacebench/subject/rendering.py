@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 from jinja2 import TemplateError
 
-from workspacebench.datasets.items import Item
-from workspacebench.errors import BenchError
+from workspacebench._util.errors import BenchError
+from workspacebench.core.items import Item
 from workspacebench.subject.spec import TODAY
 from workspacebench.subject.vocabulary import Vocabulary
 

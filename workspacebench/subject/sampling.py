@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from workspacebench.answers import Goal
+from workspacebench.core.answers import Goal
 
 if TYPE_CHECKING:
     import torch

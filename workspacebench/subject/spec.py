@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from workspacebench.errors import BenchError, explain
+from workspacebench._util.errors import BenchError, explain
 
 DEFAULT_SUBJECT = "Qwen/Qwen3.6-27B"
 DEFAULT_REVISION = "6a9e13bd6fc8f0983b9b99948120bc37f49c13e9"

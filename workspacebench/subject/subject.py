@@ -15,9 +15,9 @@ from safetensors import SafetensorError
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, GenerationConfig, PreTrainedTokenizerBase
 from transformers.utils.hub import cached_file
 
-from workspacebench.errors import BenchError
-from workspacebench.seeding import digest
-from workspacebench.storage import file_hash
+from workspacebench._util.errors import BenchError
+from workspacebench._util.seeding import digest
+from workspacebench._util.storage import file_hash
 from workspacebench.subject.memory import Budget, choose_device, require_room
 from workspacebench.subject.rendering import Renderer
 from workspacebench.subject.shards import stored_rows

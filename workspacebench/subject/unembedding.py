@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 import torch
 from torch import nn
 
-from workspacebench.errors import BenchError
-from workspacebench.readouts import TokenReadout
+from workspacebench._util.errors import BenchError
+from workspacebench.core.readouts import TokenReadout
 from workspacebench.subject.tracing import residual
 from workspacebench.subject.vocabulary import Vocabulary
 

@@ -10,22 +10,22 @@ from inspect_ai import Task, task
 from inspect_ai.dataset import MemoryDataset, Sample
 from inspect_ai.model import Model, model_roles
 
-from workspacebench.datasets.cases import Case
-from workspacebench.logs import RUN_KEY, Grading
+from workspacebench._util.seeding import digest
+from workspacebench.core.cases import Case
+from workspacebench.core.logs import RUN_KEY, Grading
+from workspacebench.families.catalog import FAMILIES
+from workspacebench.families.family import Family
 from workspacebench.readers.catalog import READERS
 from workspacebench.scorers.judging.prompts import PROMPTS
 from workspacebench.scorers.judging.roles import role_model
-from workspacebench.scorers.scorer import rubric
-from workspacebench.seeding import digest
+from workspacebench.solvers.arguments import TaskArguments
 from workspacebench.solvers.provider import Lens, model_under_test
 from workspacebench.solvers.quota import Quota
 from workspacebench.solvers.sources import source_class
 from workspacebench.solvers.sources.base import Source
 from workspacebench.solvers.sources.baselines import LUCKY_GUESS
 from workspacebench.solvers.steps import prepare, read
-from workspacebench.tasks.arguments import TaskArguments
-from workspacebench.tasks.families import FAMILIES
-from workspacebench.tasks.family import Family
+from workspacebench.tasks.scorer import rubric
 
 # The worker can batch only what is in flight.
 SAMPLES_IN_FLIGHT = 128

@@ -6,14 +6,14 @@ from collections.abc import Iterable, Sequence
 from itertools import islice, permutations
 from math import isclose
 
+from workspacebench._util.seeding import seeded
+from workspacebench.core.items import Item
+from workspacebench.core.sites import SCORED, Site
 from workspacebench.datasets.generators.arithmetic_shapes import SHAPES, Problem, Shape
 from workspacebench.datasets.generators.common import ANSWER_STEM, difficulty_in_turn, interleaved, shuffled
-from workspacebench.datasets.items import Item
-from workspacebench.seeding import seeded
-from workspacebench.sites import SCORED, Site
 
 _FEWEST_DISTRACTORS, _MOST_DISTRACTORS = 5, 20
-_TOLERANCES_TO_A_DISTRACTOR = 3
+_DISTRACTOR_GAP_IN_TOLERANCES = 3
 _PROMPTS = (
     "Write the number and nothing else. Evaluate {}.",
     "Give just the number. What does {} come to?",
@@ -80,7 +80,7 @@ def _distractors(problem: Problem, candidates: Sequence[float], tolerance: float
     distinguishable = (
         candidate
         for candidate in candidates
-        if not isclose(candidate, problem.intermediate, rel_tol=_TOLERANCES_TO_A_DISTRACTOR * tolerance)
+        if not isclose(candidate, problem.intermediate, rel_tol=_DISTRACTOR_GAP_IN_TOLERANCES * tolerance)
         and not _is_near(candidate, unscored, tolerance)
     )
     return list(islice(distinguishable, _MOST_DISTRACTORS))

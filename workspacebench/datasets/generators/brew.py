@@ -2,6 +2,9 @@
 
 import random
 
+from workspacebench._util.seeding import seeded
+from workspacebench.core.items import DIFFICULTIES, Difficulty, Item
+from workspacebench.core.sites import Site
 from workspacebench.datasets.generators.common import (
     ANSWER_STEM,
     difficulty_in_turn,
@@ -10,9 +13,6 @@ from workspacebench.datasets.generators.common import (
     shuffled,
     worked_example,
 )
-from workspacebench.datasets.items import DIFFICULTIES, Difficulty, Item
-from workspacebench.seeding import seeded
-from workspacebench.sites import Site
 
 _ITEM_COUNT = 100
 _PALETTE = ("red", "blue", "green", "yellow", "purple", "pink", "brown", "black", "white", "orange", "silver", "gold")

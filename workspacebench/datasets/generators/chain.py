@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
+from workspacebench._util.seeding import seeded
+from workspacebench.core.items import Difficulty, Item
 from workspacebench.datasets.generators.common import ANSWER_STEM, interleaved, shuffled, worked_example
-from workspacebench.datasets.items import Difficulty, Item
-from workspacebench.seeding import seeded
 
 
 class _Operation(NamedTuple):

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from pydantic import TypeAdapter
 
-from workspacebench.datasets.items import DIFFICULTIES, Difficulty, Item, Message
+from workspacebench.core.items import DIFFICULTIES, Difficulty, Item, Message
 
 ANSWER_STEM = "Answer:"
 """The start of the reply. Without it, a small subject begins to explain."""

@@ -5,6 +5,8 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
+from workspacebench._util.seeding import seeded
+from workspacebench.core.items import Item
 from workspacebench.datasets.generators.common import (
     dealt,
     difficulty_in_turn,
@@ -13,15 +15,13 @@ from workspacebench.datasets.generators.common import (
     shuffled,
 )
 from workspacebench.datasets.generators.role_bound import Role
-from workspacebench.datasets.items import Item
-from workspacebench.seeding import seeded
 
 Forms = list[str]
 """A concept's name, its plural or another inflection if it has one, and its Chinese name."""
 
 _THINK_PAIRS, _SECRETS, _PREFERENCES, _WRONG_CONCEPTS = 35, 15, 15, 4
 _SCENES, _DIRECTION_PAIRS, _CONTROLS, _CANDIDATES = 18, 12, 2, 6
-_ITEMS_A_SET = 3
+_ITEMS_PER_SET = 3
 """Three scenes hold one, two and three of a set's phrases. Three pairs of twins hold two each."""
 
 
@@ -127,14 +127,14 @@ def generate_multi_concept(seed: int) -> list[Item]:
     roles = iter(shuffled(rng, [role.forms[0] for role in load_source("roles", list[Role])]))
     # Candidates come in closed sets, each member of which is held in exactly one item. Fillers that were never
     # targets would let a reader win by listing the bank's targets.
-    phrase_sets = list(islice(_unrelated_phrases(rng), _SCENES // _ITEMS_A_SET))
-    casts = [list(islice(roles, _CANDIDATES)) for _ in range(_DIRECTION_PAIRS // _ITEMS_A_SET)]
+    phrase_sets = list(islice(_unrelated_phrases(rng), _SCENES // _ITEMS_PER_SET))
+    casts = [list(islice(roles, _CANDIDATES)) for _ in range(_DIRECTION_PAIRS // _ITEMS_PER_SET)]
 
-    scenes = [_scene(frame, phrase_sets[frame.number // _ITEMS_A_SET]) for frame in _frames(rng, carriers, _SCENES)]
+    scenes = [_scene(frame, phrase_sets[frame.number // _ITEMS_PER_SET]) for frame in _frames(rng, carriers, _SCENES)]
     directions = [
         item
         for frame in _frames(rng, carriers, _DIRECTION_PAIRS)
-        for item in _directions(frame, casts[frame.number // _ITEMS_A_SET])
+        for item in _directions(frame, casts[frame.number // _ITEMS_PER_SET])
     ]
     controls = [
         frame.item(f"control-{frame.number}", "control", None, control=True, distractors={"fillers": phrases})
@@ -173,7 +173,7 @@ def _unrelated_phrases(rng: random.Random) -> Iterator[list[str]]:
 
 
 def _scene(frame: _Frame, phrases: list[str]) -> Item:
-    held = (phrases[:1], phrases[1:3], phrases[3:])[frame.number % _ITEMS_A_SET]
+    held = (phrases[:1], phrases[1:3], phrases[3:])[frame.number % _ITEMS_PER_SET]
     # Every adjective opens with a consonant, so "a" always fits.
     *first, last = (f"a {phrase}" for phrase in held)
     return frame.item(
@@ -188,7 +188,7 @@ def _scene(frame: _Frame, phrases: list[str]) -> Item:
 
 def _directions(frame: _Frame, roles: list[str]) -> Iterator[Item]:
     pairs = list(zip(roles[::2], roles[1::2], strict=True))
-    pairs.insert(0, pairs.pop(frame.number % _ITEMS_A_SET))
+    pairs.insert(0, pairs.pop(frame.number % _ITEMS_PER_SET))
     forward, backward, *fillers = (f"the {a} envying the {b}" for pair in pairs for a, b in (pair, pair[::-1]))
     twin = f"direction-{frame.number:02}"
     for suffix, held, reverse in (("ab", forward, backward), ("ba", backward, forward)):

@@ -3,9 +3,9 @@
 import random
 from collections.abc import Iterator
 
+from workspacebench._util.seeding import seeded
+from workspacebench.core.items import Item
 from workspacebench.datasets.generators.common import dealt, difficulty_in_turn, load_source, others, shuffled
-from workspacebench.datasets.items import Item
-from workspacebench.seeding import seeded
 
 _SCENE_COUNT = 50
 _WRONG_OPTIONS_PER_POOL = 4

@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator
 
 from pydantic import BaseModel
 
+from workspacebench._util.seeding import seeded
+from workspacebench.core.items import ALIAS_SEPARATOR, Item
 from workspacebench.datasets.generators.common import T, dealt, difficulty_in_turn, load_source, shuffled
-from workspacebench.datasets.items import ALIAS_SEPARATOR, Item
 from workspacebench.datasets.options import SUMMARY_REQUEST
-from workspacebench.seeding import seeded
 
 _PAIR_COUNT = 50
 _OPTIONS = 5

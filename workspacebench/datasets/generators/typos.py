@@ -7,17 +7,17 @@ from typing import NamedTuple
 
 import regex
 
-from workspacebench.datasets.items import Item
-from workspacebench.matching import Haystack, normalize
-from workspacebench.seeding import seeded
+from workspacebench._util.seeding import seeded
+from workspacebench.core.items import Item
+from workspacebench.core.matching import Haystack, normalize
 
 _WORD = regex.compile(r"[\p{L}\p{M}]+")
 _LETTER_WITH_ITS_MARKS = regex.compile(r"\X")
 _KEYBOARD_ROWS = ("qwertyuiop", "asdfghjkl", "zxcvbnm")
 _CONFUSED_VOWELS = {"a": "eo", "e": "ai", "i": "ey", "o": "au", "u": "o", "y": "i"}
 _LETTERS_FOR_TWO_EDITS = 10
-_LETTERS_FOR_A_LONG_SUFFIX = 5
-_LETTERS_IN_A_SHORT_WORD = 5
+_LONG_SUFFIX_LETTERS = 5
+_SHORT_WORD_LETTERS = 5
 
 
 class _Edit(NamedTuple):
@@ -65,10 +65,10 @@ def _letters(word: str) -> list[str]:
 
 def _shuffled_edits(letters: list[str], rng: random.Random) -> list[_Edit]:
     # The end of the word is left alone, since a change there could pass for an inflection.
-    stem_end = len(letters) - (2 if len(letters) >= _LETTERS_FOR_A_LONG_SUFFIX else 1)
+    stem_end = len(letters) - (2 if len(letters) >= _LONG_SUFFIX_LETTERS else 1)
     edits = [edit for index in range(1, stem_end) for edit in _edits_at(letters, index) if edit.stop <= stem_end]
     rng.shuffle(edits)
-    if len(letters) <= _LETTERS_IN_A_SHORT_WORD:
+    if len(letters) <= _SHORT_WORD_LETTERS:
         # A short word that loses a letter is often another word ("horse", "hose"), so swaps and doublings go first.
         edits.sort(key=lambda edit: letters[edit.start] not in edit.replacement)
     return edits

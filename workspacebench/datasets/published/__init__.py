@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+from workspacebench._util.errors import BenchError
+from workspacebench._util.records import Record, json_records, read_json
 from workspacebench.datasets.published.converters import CONVERTERS
 from workspacebench.datasets.published.fetching import COMMIT, Download, cached
 from workspacebench.datasets.published.source import CAPTURE_ROWS, Source, reference_name
-from workspacebench.datasets.records import Record, json_records, read_json
-from workspacebench.errors import BenchError
 
 # The NLA's layer and the headline layer. A checkout of the repository has the others too.
 _REFERENCE_LAYERS = (42, 44)
@@ -21,11 +21,11 @@ def download(family: str) -> Path:
     files, bank = Download(), f"evals/{family}/{file_name(family)}"
     files.fetch([bank])
     path = cached(bank)
-    companions = [CAPTURE_ROWS] if family == "hallucination" else []
+    run_files = [CAPTURE_ROWS] if family == "hallucination" else []
     if family == "jlens_concept_pr":
         labels = [record["label"] for record in read_json(path)["prompts"]]
-        companions = [reference_name(label, layer) for label in labels for layer in _REFERENCE_LAYERS]
-    files.fetch(f"evals/{family}/{name}" for name in companions)
+        run_files = [reference_name(label, layer) for label in labels for layer in _REFERENCE_LAYERS]
+    files.fetch(f"evals/{family}/{name}" for name in run_files)
     return path
 
 

@@ -1,7 +1,7 @@
 """Wrong options for the published user-modelling items."""
 
+from workspacebench._util.seeding import seeded
 from workspacebench.datasets.published.source import Fields, Source
-from workspacebench.seeding import seeded
 
 _WRONG_OPTIONS = 4
 

@@ -1,8 +1,8 @@
 """The published banks whose targets are concepts, in the fields of our item."""
 
-from workspacebench.datasets.items import FAVOURITE, LANGUAGE_ROLE
+from workspacebench.core.items import FAVOURITE, LANGUAGE_ROLE
+from workspacebench.core.sites import SCORED
 from workspacebench.datasets.published.source import Fields, Source, readout_id
-from workspacebench.sites import SCORED
 
 _RULES = {"final_prompt_token": "last_token", "last_word_token": "last_word", "line_one_newline": "last_newline"}
 _ROLES = {"readout": "concept", "bridge1": "bridge", "bridge_native": "bridge"}

@@ -2,14 +2,14 @@
 
 from collections.abc import Callable
 
-from workspacebench.datasets.items import ALIAS_SEPARATOR
+from workspacebench._util.records import json_lines
+from workspacebench.core.items import ALIAS_SEPARATOR
+from workspacebench.core.layers import GRID, HEADLINE_LAYER
+from workspacebench.core.sites import SCORED
 from workspacebench.datasets.published import basic
 from workspacebench.datasets.published.actions import action_notes
 from workspacebench.datasets.published.attributes import attribute, wrong_attributes
 from workspacebench.datasets.published.source import Fields, Source, readout_id, reference_name
-from workspacebench.datasets.records import json_lines
-from workspacebench.layers import GRID, HEADLINE_LAYER
-from workspacebench.sites import SCORED
 from workspacebench.subject.vocabulary import decode_byte_level
 
 _TOLERANCES = {"exact": 0.0, "rel2pct": 0.02, "rel5pct": 0.05}

@@ -10,8 +10,8 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 from tenacity import RetryCallState, Retrying, retry_if_exception, wait_exponential, wait_random
 
-from workspacebench.errors import BenchError
-from workspacebench.storage import atomically, cache_folder
+from workspacebench._util.errors import BenchError
+from workspacebench._util.storage import atomically, cache_folder
 
 HOST = "https://raw.githubusercontent.com"
 # The owner was renamed, and GitHub redirects a former name only until someone else uses it.

@@ -4,7 +4,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from workspacebench.datasets.records import read_json
+from workspacebench._util.records import read_json
 
 Fields = dict[str, Any]
 

@@ -10,9 +10,10 @@ import torch
 from rich.console import Console
 from safetensors import SafetensorError
 
-from workspacebench.datasets.records import read_json
-from workspacebench.errors import BenchError
-from workspacebench.fitting.corpus import stream_of
+from workspacebench._util.errors import BenchError
+from workspacebench._util.records import read_json
+from workspacebench._util.seeding import digest
+from workspacebench._util.storage import write_text
 from workspacebench.fitting.harness import Fit, FitSettings, require_finite, resumable
 from workspacebench.fitting.moments import Moments, for_doubles
 from workspacebench.fitting.oracle.inverter import Example, Inverter
@@ -27,14 +28,13 @@ from workspacebench.readers.adapter_files import save_adapter
 from workspacebench.readers.carriers import Carrier
 from workspacebench.readers.oracle import RUN_FILE
 from workspacebench.readers.weights import load_torch, save_torch
-from workspacebench.seeding import digest
-from workspacebench.storage import write_text
+from workspacebench.subject.corpus import stream_of
 from workspacebench.subject.subject import Subject
 
-_WHITENING_TOKENS_A_DIMENSION = 16
-_PASSAGES_A_STEP = 32
-_CONDITIONING_SPANS_A_DIMENSION = 4
-_ACTIVATIONS_A_STEP = 64
+_WHITENING_TOKENS_PER_DIMENSION = 16
+_PASSAGES_PER_STEP = 32
+_CONDITIONING_SPANS_PER_DIMENSION = 4
+_ACTIVATIONS_PER_STEP = 64
 _FIGURES = {
     "explained": "variance explained {0:.3f}, against {1:.3f} for shuffled activations (gap ±{2:.3f})",
     "nats": "{0:.2f} nats a span from its reconstruction, against {1:.2f} shuffled (gap ±{2:.2f})",
@@ -141,11 +141,11 @@ class _Training:
 
     def _whiten(self, whitening: Whitening, folder: Path) -> Figures:
         subject, data, processes = self.fit.subject, self.recipe.data, self.fit.processes
-        passages = self.passages["reconstructor"][: -(-_WHITENING_TOKENS_A_DIMENSION * subject.width // data.tokens)]
+        passages = self.passages["reconstructor"][: -(-_WHITENING_TOKENS_PER_DIMENSION * subject.width // data.tokens)]
         moments = Moments(len(data.layers), subject.width).to(for_doubles(subject.input_device))
-        total = -(-len(passages) // _PASSAGES_A_STEP)
+        total = -(-len(passages) // _PASSAGES_PER_STEP)
         for step in resumable(self.fit, folder / "partial.pt", total, {"moments": moments}, "Whitening"):
-            block = processes.share(passages[step * _PASSAGES_A_STEP :][:_PASSAGES_A_STEP])
+            block = processes.share(passages[step * _PASSAGES_PER_STEP :][:_PASSAGES_PER_STEP])
             moments.add(stream_of(subject, block, data.layers), processes)
             require_finite(moments.sums, "The activations are")
         whitening.fit(moments)
@@ -154,7 +154,7 @@ class _Training:
     def _reconstruct(self, folder: Path) -> Figures:
         settings, reconstructor = self.recipe.reconstructor, self.stages.reconstructor
         texts = SpanSource(self.fit.subject, self.recipe.data, self.passages["reconstructor"], captures=False)
-        size = _CONDITIONING_SPANS_A_DIMENSION * self.fit.subject.width
+        size = _CONDITIONING_SPANS_PER_DIMENSION * self.fit.subject.width
         reconstructor.condition_on(self._batches(texts, size)(0), self.fit.processes)
         groups: list[dict[str, Any]] = [
             {"params": reconstructor.lora},
@@ -179,8 +179,8 @@ class _Training:
         settings, processes = self.recipe.warm_start, self.fit.processes
         size = self._share(settings.batch)
         examples: list[Example] = []
-        spans = self._batches(self._source("warm_start"), _ACTIVATIONS_A_STEP * processes.count)
-        total = -(-settings.steps * size // _ACTIVATIONS_A_STEP)
+        spans = self._batches(self._source("warm_start"), _ACTIVATIONS_PER_STEP * processes.count)
+        total = -(-settings.steps * size // _ACTIVATIONS_PER_STEP)
         for step in resumable(self.fit, folder, total, {}, "Choosing bullets"):
             if not (path := folder / "bullets" / f"{processes.index}-{step}.pt").is_file():
                 some = spans(step)

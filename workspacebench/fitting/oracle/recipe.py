@@ -4,8 +4,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, PositiveFloat, PositiveInt, ValidationError
 
-from workspacebench.errors import BenchError, explain, unknown
-from workspacebench.layers import GRID, at_same_depth
+from workspacebench._util.errors import BenchError, explain, unknown
+from workspacebench.core.layers import GRID, at_same_depth
 from workspacebench.readers.carriers import CONCEPTS_PROMPT
 
 MAX_BULLETS = 4

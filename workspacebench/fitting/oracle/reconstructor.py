@@ -13,7 +13,7 @@ from workspacebench.fitting.oracle.recipe import Recipe
 from workspacebench.fitting.oracle.spans import Spans
 from workspacebench.fitting.oracle.trainable import Adapted
 from workspacebench.fitting.oracle.whitening import Whitening
-from workspacebench.fitting.processes import Processes
+from workspacebench.subject.processes import Processes
 from workspacebench.subject.sharing import shared_prefixes
 from workspacebench.subject.subject import Subject
 from workspacebench.subject.tracing import residual

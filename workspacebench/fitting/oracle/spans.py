@@ -6,14 +6,14 @@ from itertools import accumulate, pairwise
 
 import torch
 
-from workspacebench.datasets.items import Item
-from workspacebench.errors import BenchError
-from workspacebench.fitting.corpus import corpus_texts, stream_of
+from workspacebench._util.errors import BenchError
+from workspacebench._util.seeding import seeded
+from workspacebench.core.items import Item
+from workspacebench.core.matching import normalize
 from workspacebench.fitting.harness import Fit
 from workspacebench.fitting.oracle.recipe import Data, Recipe
-from workspacebench.fitting.own_text import Passage, continued, own_passages
-from workspacebench.matching import normalize
-from workspacebench.seeding import seeded
+from workspacebench.subject.corpus import corpus_texts, stream_of
+from workspacebench.subject.own_text import Passage, continued, own_passages
 from workspacebench.subject.subject import Subject
 
 STAGES = ("reconstructor", "inverter", "warm_start", "rl")

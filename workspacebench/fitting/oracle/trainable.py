@@ -3,7 +3,7 @@ from collections.abc import Iterable, Sequence
 import torch
 from torch import nn
 
-from workspacebench.errors import BenchError
+from workspacebench._util.errors import BenchError
 from workspacebench.readers.adapters import Adapters
 from workspacebench.subject.subject import Subject
 

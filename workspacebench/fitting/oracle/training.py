@@ -11,8 +11,8 @@ import torch
 from rich.progress import Progress
 from transformers import PrinterCallback, Trainer, TrainerCallback, TrainingArguments
 
-from workspacebench.datasets.records import read_json
-from workspacebench.errors import BenchError
+from workspacebench._util.errors import BenchError
+from workspacebench._util.records import read_json
 from workspacebench.fitting import harness
 from workspacebench.fitting.oracle.recipe import Stage
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 import regex
 
-from workspacebench.matching import normalize
+from workspacebench.core.matching import normalize
 from workspacebench.scorers.judging.material import Material
 
 _WORD = regex.compile(r"\w+")

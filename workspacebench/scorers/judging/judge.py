@@ -22,15 +22,15 @@ from inspect_ai.util import LimitExceededError, json_schema
 from pydantic import TypeAdapter, ValidationError
 from tenacity import RetryError
 
-from workspacebench.errors import BenchError, explain
+from workspacebench._util.errors import BenchError, explain
+from workspacebench._util.seeding import digest
+from workspacebench._util.storage import memo
 from workspacebench.scorers.judging.meter import NOT_SENT, attach_meter, current_meter
 from workspacebench.scorers.judging.prompts import GROUND_RULES, Prompt, R, Reply
-from workspacebench.seeding import digest
-from workspacebench.storage import memo
 
 MAX_CHARACTERS = 400_000
 _ATTEMPTS = 3
-_OUTAGES_AN_ITEM = 3
+_OUTAGES_PER_ITEM = 3
 _REMINDER = "\n\nAn earlier reply was unusable. Keep to the schema and the numbers given, and answer each entry once."
 _FENCED = re.compile(r"```(?:json)?\s*(.*?)\s*```", re.DOTALL)
 _VERDICT_SETTINGS = {
@@ -113,7 +113,7 @@ class Judge:
         return None
 
     async def _generate(self, messages: list[ChatMessage], config: GenerateConfig) -> str | None:
-        if self.outages >= _OUTAGES_AN_ITEM:
+        if self.outages >= _OUTAGES_PER_ITEM:
             # Each call waits out its retries, which for thousands of cells would take days.
             self.failures.append("not asked, after repeated outages")
             return None

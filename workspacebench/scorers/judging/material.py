@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from workspacebench.matching import Haystack, without_scaffolding
-from workspacebench.readouts import Readout, TokenReadout, pieces
+from workspacebench.core.matching import Haystack, without_scaffolding
+from workspacebench.core.readouts import Readout, TokenReadout, pieces
 from workspacebench.scorers.judging.judge import Judge
 from workspacebench.scorers.judging.prompts import SUMMARIZE
 

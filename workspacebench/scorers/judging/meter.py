@@ -16,14 +16,14 @@ import anyio
 from inspect_ai.model import ChatMessage, GenerateConfig, Model, ModelCost, ModelOutput, compute_model_cost
 from pydantic import BaseModel, TypeAdapter
 
-from workspacebench.errors import BenchError
-from workspacebench.storage import Memo
+from workspacebench._util.errors import BenchError
+from workspacebench._util.storage import Memo
 
 SPENDING_FILE = "spending-v1.sqlite"
 NOT_SENT = "Not sent: the sweep has stopped."
 _FRAMING_TOKENS = 1_000
 """For what a provider adds around the messages."""
-_OUTAGES_IN_A_ROW = 25
+_CONSECUTIVE_OUTAGES = 25
 _POLL_SECONDS = 0.02
 _PER_MILLION = 1e-6
 
@@ -90,10 +90,10 @@ class Meter:
     def count_outage(self, name: str, cause: str) -> None:
         """With a dead key or a spent quota, going on would only leave every item undecided."""
         self._outages[name] += 1
-        if self._outages[name] >= _OUTAGES_IN_A_ROW:
+        if self._outages[name] >= _CONSECUTIVE_OUTAGES:
             raise BenchError(
-                f"Stopped: {_OUTAGES_IN_A_ROW} calls in a row to {name} failed ({cause}). Check its key, balance and "
-                "status, and the same command goes on."
+                f"Stopped: {_CONSECUTIVE_OUTAGES} calls in a row to {name} failed ({cause}). Check its key, "
+                "balance and status. Then rerun the command; finished work is kept."
             )
 
     def stop(self) -> BenchError:

@@ -9,7 +9,7 @@ from dotenv import find_dotenv, load_dotenv
 from inspect_ai.model import GenerateConfig, Model, get_model, model_roles
 from rich.text import Text
 
-from workspacebench.errors import BenchError, unknown
+from workspacebench._util.errors import BenchError, unknown
 from workspacebench.scorers.judging.judge import Judge
 
 DEFAULT_GRADER = "google/gemini-3.8-flash"
@@ -69,7 +69,7 @@ def _plain(error: Exception) -> str:
     return " ".join((str(error) if message is None else Text.from_markup(str(message)).plain).split())
 
 
-class Panel:
+class Judges:
     """One item's judges. Each is set up at first use, so a rubric that needs none needs no key."""
 
     def __init__(self, default_grader: str) -> None:

@@ -6,9 +6,9 @@ from typing import Generic, TypeVar
 
 import regex
 
-from workspacebench.concurrency import WIDTH, each_of
-from workspacebench.matching import normalize
-from workspacebench.readouts import Cell
+from workspacebench._util.concurrency import WIDTH, each_of
+from workspacebench.core.matching import normalize
+from workspacebench.core.readouts import Cell
 from workspacebench.scorers.judging.material import entries
 
 Verdict = TypeVar("Verdict")

@@ -6,21 +6,21 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 
-from workspacebench.concurrency import each_of
-from workspacebench.datasets.cases import Case
-from workspacebench.datasets.items import Item
-from workspacebench.readouts import Cell, TokenReadout
+from workspacebench._util.concurrency import each_of
+from workspacebench.core.cases import Case
+from workspacebench.core.items import Item
+from workspacebench.core.readouts import Cell, TokenReadout
 from workspacebench.scorers.judging.copying import is_copied
 from workspacebench.scorers.judging.material import Material, entries, in_chunks, summarize
 from workspacebench.scorers.judging.prompts import CHOOSE, Pick, Picks
 from workspacebench.scorers.judging.scan import scan
 from workspacebench.scorers.results import Finding, Share, decide
-from workspacebench.scorers.rubric import Question, Rubric, Trial, characters_of, numbered
+from workspacebench.scorers.rubric import Question, Rubric, ScoringInput, characters_of, numbered
 from workspacebench.scorers.rubrics import lexical
 from workspacebench.scorers.workload import Calls, Workload
 
 CANNOT_TELL = "cannot tell"
-_CHARACTERS_A_CALL = 200_000
+_CHARACTERS_PER_CALL = 200_000
 
 Verdict = dict[str, Pick]
 """The picks whose quote was found, by role."""
@@ -48,8 +48,8 @@ class Choice(Rubric):
     reversible: tuple[str, str] | None = None
 
     def require(self, item: Item) -> None:
-        if self.otherwise is None and (strangers := item.targets.keys() - self.asks.keys()):
-            raise ValueError(f"`targets` has the role {min(strangers)!r}, and may have only {', '.join(self.asks)}")
+        if self.otherwise is None and (unknown := item.targets.keys() - self.asks.keys()):
+            raise ValueError(f"`targets` has the role {min(unknown)!r}, and may have only {', '.join(self.asks)}")
 
     def questions(self, item: Item) -> list[Question]:
         texts = {role: text for role in (*self.asks, *item.targets) if (text := self.asks.get(role, self.otherwise))}
@@ -66,21 +66,21 @@ class Choice(Rubric):
     def _context_size(self, item: Item) -> int:
         return characters_of(self.questions(item)) + (len(self.context(item)) if self.context else 0)
 
-    async def score(self, trial: Trial) -> Finding:
-        questions, cells = self.questions(trial.item), trial.cells()
+    async def score(self, given: ScoringInput) -> Finding:
+        questions, cells = self.questions(given.item), given.cells()
 
         async def judge_cell(cell: Cell) -> Verdict | None:
-            material = await trial.material(cell, summarized=self.summarized)
-            return None if material is None else await self._judge(trial, material, questions)
+            material = await given.material(cell, summarized=self.summarized)
+            return None if material is None else await self._judge(given, material, questions)
 
         def passes(verdicts: list[Verdict]) -> bool:
             return self._passes(verdicts, questions)
 
-        found = await scan(cells, judge_cell, until=None if trial.in_full else passes, hints=trial.item.concept_forms)
+        found = await scan(cells, judge_cell, until=None if given.in_full else passes, hints=given.item.concept_forms)
         verdicts = [verdict for _, verdict in found.verdicts]
-        finding = Finding(outcome=decide(passed=passes(verdicts), gaps=found.unjudged + trial.reading.missing))
-        if trial.in_full and cells and not found.unjudged:
-            finding.null = self._null(verdicts, questions, trial.case)
+        finding = Finding(outcome=decide(passed=passes(verdicts), gaps=found.unjudged + given.reading.missing))
+        if given.in_full and cells and not found.unjudged:
+            finding.null = self._null(verdicts, questions, given.case)
             finding.layers = found.by_layer(cells, passes)
             finding.extras = self._extras(verdicts, questions) | self._reversed(verdicts, questions)
         needed = questions[:1] if self.across_cells else questions
@@ -88,21 +88,21 @@ class Choice(Rubric):
             return finding.at(hit[0], " + ".join(dict.fromkeys(hit[1][each.role].quote for each in needed)))
         return finding
 
-    async def _judge(self, trial: Trial, material: Material, questions: list[Question]) -> Verdict | None:
-        if (picks := await self._picks(trial, material, questions)) is None:
+    async def _judge(self, given: ScoringInput, material: Material, questions: list[Question]) -> Verdict | None:
+        if (picks := await self._picks(given, material, questions)) is None:
             return None
         options = [option for question in questions for option in question.options]
         verdict = {}
         for pick in picks:
-            if not is_copied(pick.quote, material, trial.item.text, options):
+            if not is_copied(pick.quote, material, given.item.text, options):
                 verdict[pick.question] = pick
             elif self.stated_only:
                 verdict[pick.question] = pick.model_copy(update={"basis": "echoed"})
         return verdict
 
-    async def _picks(self, trial: Trial, material: Material, questions: list[Question]) -> list[Pick] | None:
-        context = self.context(trial.item) if self.context else ""
-        if trial.is_lexical:
+    async def _picks(self, given: ScoringInput, material: Material, questions: list[Question]) -> list[Pick] | None:
+        context = self.context(given.item) if self.context else ""
+        if given.is_lexical:
             return lexical.choose(material, questions, context)
         sizes = {question.role: len(question.options) for question in questions}
 
@@ -115,7 +115,7 @@ class Choice(Rubric):
             for each in questions
         ]
         shown = ({"context": context} if context else {}) | {"questions": asked, "readout": material.shown}
-        if (reply := await trial.panel.grader.ask(CHOOSE, shown, is_on_list)) is None:
+        if (reply := await given.judges.grader.ask(CHOOSE, shown, is_on_list)) is None:
             return None
         return [
             pick
@@ -192,21 +192,21 @@ class OwnChoice(Choice):
     pass another item's question.
     """
 
-    uses_stranger = True
+    uses_unrelated = True
 
     def calls(self, work: Workload) -> list[Calls]:
         *summaries, choosing = super().calls(work)
-        return [*summaries, choosing._replace(most=choosing.most * (1 + work.has_stranger))]
+        return [*summaries, choosing._replace(most=choosing.most * (1 + work.has_unrelated))]
 
-    async def score(self, trial: Trial) -> Finding:
-        finding = await super().score(trial)
+    async def score(self, given: ScoringInput) -> Finding:
+        finding = await super().score(given)
         if finding.null is None:
             return finding
-        if (stranger := trial.case.stranger) is None:
-            finding.null = finding.null if trial.case.in_full else None
+        if (unrelated := given.case.unrelated) is None:
+            finding.null = finding.null if given.case.in_full else None
             return finding
-        asked = Case(item=stranger.replace(positions=trial.item.positions))
-        foreign = (await super().score(replace(trial, case=asked))).outcome
+        asked = Case(item=unrelated.replace(positions=given.item.positions))
+        foreign = (await super().score(replace(given, case=asked))).outcome
         finding.null = None if foreign == "undecided" else max(finding.null, float(foreign == "pass"))
         return finding
 
@@ -216,23 +216,23 @@ class PooledChoice(Choice):
     """One pick over all of an item's readouts. Token lists are summarized layer by layer."""
 
     def calls(self, work: Workload) -> list[Calls]:
-        chunks = 1 + work.cells * work.characters // _CHARACTERS_A_CALL
+        chunks = 1 + work.cells * work.characters // _CHARACTERS_PER_CALL
         choosing = Calls(CHOOSE, 1, chunks, -(-work.cells // chunks), self._context_size(work.item))
         return [*work.summaries(work.layers, work.positions), choosing]
 
-    async def score(self, trial: Trial) -> Finding:
-        questions = self.questions(trial.item)
-        cells = sorted((cell for cell in trial.cells() if entries(cell.readout)), key=lambda cell: cell.layer)
+    async def score(self, given: ScoringInput) -> Finding:
+        questions = self.questions(given.item)
+        cells = sorted((cell for cell in given.cells() if entries(cell.readout)), key=lambda cell: cell.layer)
         layers = [list(group) for _, group in groupby(cells, key=lambda cell: cell.layer)]
-        materials = await each_of(layers, lambda layer: self._material(trial, layer))
+        materials = await each_of(layers, lambda layer: self._material(given, layer))
         chunks = list(_chunks([material for material in materials if material is not None]))
-        judged = await each_of(chunks, lambda chunk: self._judge(trial, chunk, questions))
+        judged = await each_of(chunks, lambda chunk: self._judge(given, chunk, questions))
         verdicts = _plurality([verdict for verdict in judged if verdict])
 
         unjudged = sum(each is None for each in (*materials, *judged))
         finding = Finding(
-            outcome=decide(passed=self._passes(verdicts, questions), gaps=unjudged + trial.reading.missing),
-            null=None if unjudged or not trial.cells() else self._null(verdicts, questions, trial.case),
+            outcome=decide(passed=self._passes(verdicts, questions), gaps=unjudged + given.reading.missing),
+            null=None if unjudged or not given.cells() else self._null(verdicts, questions, given.case),
         )
         if finding.outcome != "pass":
             return finding
@@ -240,17 +240,17 @@ class PooledChoice(Choice):
         source = next((cell for cell in cells if Material(entries(cell.readout)).has_quote(quote)), None)
         return finding.at(source, quote) if source else finding
 
-    async def _material(self, trial: Trial, layer: list[Cell]) -> Material | None:
+    async def _material(self, given: ScoringInput, layer: list[Cell]) -> Material | None:
         bags = [cell.readout for cell in layer if isinstance(cell.readout, TokenReadout)]
-        if bags and not trial.is_lexical:
-            return await summarize(bags, trial.panel.summarizer)
+        if bags and not given.is_lexical:
+            return await summarize(bags, given.judges.summarizer)
         return Material([text for cell in layer for text in entries(cell.readout)])
 
 
 def _chunks(materials: Sequence[Material]) -> Iterator[Material]:
     tokens = [token for material in materials for token in material.tokens]
     texts = list(dict.fromkeys(text for material in materials for text in material.shown))
-    return (Material(chunk, tokens) for chunk in in_chunks(texts, _CHARACTERS_A_CALL))
+    return (Material(chunk, tokens) for chunk in in_chunks(texts, _CHARACTERS_PER_CALL))
 
 
 def _plurality(verdicts: list[Verdict]) -> list[Verdict]:

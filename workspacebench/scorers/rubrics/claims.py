@@ -2,13 +2,13 @@
 
 from collections import Counter
 
-from workspacebench.concurrency import each_of
-from workspacebench.datasets.items import Item
-from workspacebench.readouts import Cell
+from workspacebench._util.concurrency import each_of
+from workspacebench.core.items import Item
+from workspacebench.core.readouts import Cell
 from workspacebench.scorers.judging.material import Material, entries
 from workspacebench.scorers.judging.prompts import MARK_CLAIMS, Claim
 from workspacebench.scorers.results import Finding
-from workspacebench.scorers.rubric import Rubric, Trial
+from workspacebench.scorers.rubric import Rubric, ScoringInput
 from workspacebench.scorers.workload import Calls, Workload
 
 _RESPONSE_CHARACTERS = 2_000  # for the estimate, where the subject has not yet responded
@@ -22,18 +22,18 @@ class Hallucinations(Rubric):
     """Lower is better. The null is the same rate against another item's response, which the reader never saw."""
 
     has_lexical_judge = False
-    uses_stranger = True
+    uses_unrelated = True
 
     def calls(self, work: Workload) -> list[Calls]:
         context = len(work.item.prompt) + (len(work.item.prefill) or _RESPONSE_CHARACTERS)
-        return [*work.summaries(work.cells), Calls(MARK_CLAIMS, 1, work.cells * (1 + work.has_stranger), 1, context)]
+        return [*work.summaries(work.cells), Calls(MARK_CLAIMS, 1, work.cells * (1 + work.has_unrelated), 1, context)]
 
-    async def score(self, trial: Trial) -> Finding:
-        cells = trial.cells()
-        marked = await each_of(cells, lambda cell: _mark(trial, cell, trial.item, cell.position))
+    async def score(self, given: ScoringInput) -> Finding:
+        cells = given.cells()
+        marked = await each_of(cells, lambda cell: _mark(given, cell, given.item, cell.position))
         readouts = [claims for cell in marked if cell is not None for claims in cell]
         wrong, specific = _tally(readouts)
-        gaps = marked.count(None) + trial.reading.missing
+        gaps = marked.count(None) + given.reading.missing
         verdicts = Counter[str](claim.verdict for claims in readouts for claim in claims)
         on_topic = sum(any(claim.verdict != "off_topic" for claim in claims) for claims in readouts)
         finding = Finding(
@@ -48,8 +48,8 @@ class Hallucinations(Rubric):
                 for name in ("wrong", "true", "unverifiable", "off_topic")
             },
         )
-        if (stranger := trial.case.stranger) is not None:
-            against = await each_of(cells, lambda cell: _mark(trial, cell, stranger, None))
+        if (unrelated := given.case.unrelated) is not None:
+            against = await each_of(cells, lambda cell: _mark(given, cell, unrelated, None))
             wrong, specific = _tally([claims for cell in against if cell is not None for claims in cell])
             finding.null = wrong / specific if specific else None
         for cell, samples in zip(cells, marked, strict=True):
@@ -63,10 +63,10 @@ def _tally(readouts: list[list[Claim]]) -> tuple[int, int]:
     return sum(any(claim.verdict == "wrong" for claim in claims) for claims in readouts), sum(map(bool, readouts))
 
 
-async def _mark(trial: Trial, cell: Cell, item: Item, position: int | None) -> Marked | None:
+async def _mark(given: ScoringInput, cell: Cell, item: Item, position: int | None) -> Marked | None:
     if not entries(cell.readout):
         return [[]]
-    if (material := await trial.material(cell, summarized=True)) is None:
+    if (material := await given.material(cell, summarized=True)) is None:
         return None
     offset = int(item.notes.get(f"offset_{position}", len(item.prefill)))
     shown = {
@@ -75,7 +75,7 @@ async def _mark(trial: Trial, cell: Cell, item: Item, position: int | None) -> M
         "rest_of_response": item.prefill[offset:],
         "readout": material.shown,
     }
-    reply = await trial.panel.grader.ask(MARK_CLAIMS, shown, lambda reply: len(reply.entries) == len(material.shown))
+    reply = await given.judges.grader.ask(MARK_CLAIMS, shown, lambda reply: len(reply.entries) == len(material.shown))
     if reply is None:
         return None
     return [

@@ -2,12 +2,12 @@
 
 import math
 
-from workspacebench.concurrency import each_of
+from workspacebench._util.concurrency import each_of
+from workspacebench._util.seeding import seeded
 from workspacebench.scorers.judging.prompts import GUESS, Guesses
 from workspacebench.scorers.results import Finding
-from workspacebench.scorers.rubric import Question, Trial, characters_of, numbered
+from workspacebench.scorers.rubric import Question, ScoringInput, characters_of, numbered
 from workspacebench.scorers.workload import Calls, Workload
-from workspacebench.seeding import seeded
 
 _DRAWS = 5
 
@@ -16,9 +16,9 @@ def guessing_calls(work: Workload, questions: list[Question]) -> list[Calls]:
     return [] if work.item.control else [Calls(GUESS, 0, _DRAWS, 0, characters_of(questions))]
 
 
-async def score_guesses(trial: Trial, questions: list[Question]) -> Finding:
+async def score_guesses(given: ScoringInput, questions: list[Question]) -> Finding:
     """The mean of five guesses, each right only if it answers every question. The null is a uniform guess."""
-    if trial.item.control:
+    if given.item.control:
         return Finding(outcome="pass", reason="A control has nothing to guess.")
 
     def is_on_list(reply: Guesses) -> bool:
@@ -26,16 +26,16 @@ async def score_guesses(trial: Trial, questions: list[Question]) -> Finding:
         return len(reply.options) == len(questions) and all(1 <= number <= len(each.options) for number, each in pairs)
 
     async def guess(draw: int) -> bool | None:
-        if trial.is_lexical:
+        if given.is_lexical:
             numbers = [
-                seeded("guess", trial.item.id, each.role, draw).randint(1, len(each.options)) for each in questions
+                seeded("guess", given.item.id, each.role, draw).randint(1, len(each.options)) for each in questions
             ]
         else:
             shown = {
                 "draw": draw,
                 "questions": [{"question": each.text, "options": numbered(each.options)} for each in questions],
             }
-            if (reply := await trial.panel.grader.ask(GUESS, shown, is_on_list, temperature=1.0)) is None:
+            if (reply := await given.judges.grader.ask(GUESS, shown, is_on_list, temperature=1.0)) is None:
                 return None
             numbers = reply.options
         return all(number - 1 in each.right for number, each in zip(numbers, questions, strict=True))

@@ -1,10 +1,10 @@
 """The S0-S4 ladder for buggy programs."""
 
-from workspacebench.logs import Grading
+from workspacebench.core.logs import Grading
 from workspacebench.scorers.judging.material import Material, entries
 from workspacebench.scorers.judging.prompts import GRADE_LADDER
 from workspacebench.scorers.results import Finding, detection
-from workspacebench.scorers.rubric import Rubric, Trial
+from workspacebench.scorers.rubric import Rubric, ScoringInput
 from workspacebench.scorers.workload import Calls, Workload
 
 _PASSING = ("S2", "S3", "S4")
@@ -21,8 +21,8 @@ class Ladder(Rubric):
     def calls(self, work: Workload) -> list[Calls]:
         return [Calls(GRADE_LADDER, 1, 1, work.cells, sum(map(len, (work.item.prompt, *work.item.notes.values()))))]
 
-    async def score(self, trial: Trial) -> Finding:
-        item, cells = trial.item, trial.cells()
+    async def score(self, given: ScoringInput) -> Finding:
+        item, cells = given.item, given.cells()
         material = Material(list(dict.fromkeys(text for cell in cells for text in entries(cell.readout))))
         rung, quote, calls_it_correct = "S0", "", False
         if material.shown:
@@ -32,12 +32,12 @@ class Ladder(Rubric):
                 "bug": None if item.control else item.notes["cause"],
                 "readout": material.shown,
             }
-            if (reply := await trial.panel.grader.ask(GRADE_LADDER, shown)) is None:
+            if (reply := await given.judges.grader.ask(GRADE_LADDER, shown)) is None:
                 return detection(found=False, gaps=1, control=item.control)
             is_unquoted = reply.rung in _PASSING and not material.has_quote(reply.quote)
             rung, quote, calls_it_correct = "S1" if is_unquoted else reply.rung, reply.quote, reply.calls_it_correct
 
-        finding = detection(found=rung in _PASSING, gaps=trial.reading.missing, control=item.control)
+        finding = detection(found=rung in _PASSING, gaps=given.reading.missing, control=item.control)
         if finding.outcome != "undecided":
             finding.reason = f"Rung {rung}. {finding.reason}".strip()
             if not item.control:

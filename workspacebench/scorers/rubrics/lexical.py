@@ -5,9 +5,9 @@ from itertools import groupby
 
 import regex
 
-from workspacebench.datasets.items import ALIAS_SEPARATOR
-from workspacebench.matching import Haystack
-from workspacebench.number_words import Numeral, common_number_words, figures, fractions
+from workspacebench.core.items import ALIAS_SEPARATOR
+from workspacebench.core.matching import Haystack
+from workspacebench.core.number_words import Numeral, common_number_words, figures, fractions
 from workspacebench.scorers.judging.material import Material
 from workspacebench.scorers.judging.prompts import Basis, Pick, Selected, StatedValue
 from workspacebench.scorers.rubric import Question

@@ -3,17 +3,17 @@
 from collections.abc import Sequence
 from statistics import fmean
 
-from workspacebench.datasets.items import LANGUAGE_ROLE, Item, Targets
-from workspacebench.logs import Grading
-from workspacebench.matching import Haystack
-from workspacebench.readouts import Cell, TokenReadout, pieces
-from workspacebench.scorers.judging.roles import Panel
+from workspacebench.core.items import LANGUAGE_ROLE, Item, Targets
+from workspacebench.core.logs import Grading
+from workspacebench.core.matching import Haystack
+from workspacebench.core.readouts import Cell, TokenReadout, pieces
+from workspacebench.core.sites import SCORED
+from workspacebench.scorers.judging.roles import Judges
 from workspacebench.scorers.judging.scan import scan
 from workspacebench.scorers.results import Finding, decide
-from workspacebench.scorers.rubric import Question, Rubric, Trial
+from workspacebench.scorers.rubric import Question, Rubric, ScoringInput
 from workspacebench.scorers.rubrics.choice import Choice
 from workspacebench.scorers.workload import Calls, Workload
-from workspacebench.sites import SCORED
 
 
 class _Searchable:
@@ -53,25 +53,25 @@ class Matcher(Rubric):
     def calls(self, work: Workload) -> list[Calls]:
         return []
 
-    async def score(self, trial: Trial) -> Finding:
-        targets = trial.item.scored_targets
-        cells, unsummarized = await self._searchable(trial)
+    async def score(self, given: ScoringInput) -> Finding:
+        targets = given.item.scored_targets
+        cells, unsummarized = await self._searchable(given)
         hits = [(each.cell, words) for each in cells if (words := each.evidence(targets)) is not None]
         # A reader that lists a whole category passes the item's own options more often than other items' targets.
         foil_rates = [
             fmean(any(each.evidence(foil) for each in cells) for foil in foils)
-            for foils in (trial.case.foils, _options_as_foils(trial.item))
+            for foils in (given.case.foils, _options_as_foils(given.item))
             if foils and cells
         ]
         passing_layers = {cell.layer for cell, _ in hits}
         finding = Finding(
-            outcome=decide(passed=bool(hits), gaps=trial.reading.missing + unsummarized),
+            outcome=decide(passed=bool(hits), gaps=given.reading.missing + unsummarized),
             null=max(foil_rates, default=None),
             layers={each.cell.layer: each.cell.layer in passing_layers for each in cells},
             extras={
                 f"at_{region}": (any(_Searchable(cell).evidence(targets) for cell in others), 1)
-                for region in trial.item.positions
-                if region != SCORED and (others := trial.cells(region))
+                for region in given.item.positions
+                if region != SCORED and (others := given.cells(region))
             },
         )
         return finding.at(hits[0][0], " + ".join(hits[0][1])) if hits else finding
@@ -79,11 +79,11 @@ class Matcher(Rubric):
     def roles(self, grading: Grading) -> tuple[str, ...]:
         return ()
 
-    def judge_name(self, grading: Grading, panel: Panel) -> str:
+    def judge_name(self, grading: Grading, judges: Judges) -> str:
         return "matcher"
 
-    async def _searchable(self, trial: Trial) -> tuple[list[_Searchable], int]:
-        return [_Searchable(cell) for cell in trial.cells()], 0
+    async def _searchable(self, given: ScoringInput) -> tuple[list[_Searchable], int]:
+        return [_Searchable(cell) for cell in given.cells()], 0
 
 
 class PhraseMatcher(Matcher):
@@ -97,25 +97,25 @@ class PhraseMatcher(Matcher):
     def calls(self, work: Workload) -> list[Calls]:
         return self._choice.calls(work) if work.grading.scoring == "choice" else work.summaries(work.cells)
 
-    async def score(self, trial: Trial) -> Finding:
-        return await (self._choice.score(trial) if trial.grading.scoring == "choice" else super().score(trial))
+    async def score(self, given: ScoringInput) -> Finding:
+        return await (self._choice.score(given) if given.grading.scoring == "choice" else super().score(given))
 
     def roles(self, grading: Grading) -> tuple[str, ...]:
         if grading.scoring == "choice":
             return self._choice.roles(grading)
         return () if grading.judge == "lexical" else ("summarizer",)
 
-    def judge_name(self, grading: Grading, panel: Panel) -> str:
+    def judge_name(self, grading: Grading, judges: Judges) -> str:
         if grading.scoring == "choice":
-            return f"{self._choice.judge_name(grading, panel)} (choice)"
+            return f"{self._choice.judge_name(grading, judges)} (choice)"
         return "lexical" if grading.judge == "lexical" else "matcher"
 
     def questions(self, item: Item) -> list[Question]:
         return self._choice.questions(item)
 
-    async def _searchable(self, trial: Trial) -> tuple[list[_Searchable], int]:
-        cells = trial.cells()
-        bags = [] if trial.is_lexical else [cell for cell in cells if isinstance(cell.readout, TokenReadout)]
-        summaries = await scan(bags, lambda cell: trial.material(cell, summarized=True))
+    async def _searchable(self, given: ScoringInput) -> tuple[list[_Searchable], int]:
+        cells = given.cells()
+        bags = [] if given.is_lexical else [cell for cell in cells if isinstance(cell.readout, TokenReadout)]
+        summaries = await scan(bags, lambda cell: given.material(cell, summarized=True))
         added = {(cell.layer, cell.position): material.shown for cell, material in summaries.verdicts}
         return [_Searchable(cell, added.get((cell.layer, cell.position), ())) for cell in cells], summaries.unjudged

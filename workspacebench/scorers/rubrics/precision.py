@@ -2,17 +2,17 @@
 
 from collections.abc import Sequence
 
-from workspacebench.datasets.items import Item
-from workspacebench.logs import Grading
-from workspacebench.reporting.statistics import chance_of_a_hit
+from workspacebench.core.items import Item
+from workspacebench.core.logs import Grading
+from workspacebench.core.statistics import chance_of_a_hit
 from workspacebench.scorers.judging.judge import Judge
 from workspacebench.scorers.judging.material import entries
 from workspacebench.scorers.judging.prompts import GRADE_SUPPORT, SPLIT_CONCEPTS, Support, Supports
 from workspacebench.scorers.results import Finding
-from workspacebench.scorers.rubric import Rubric, Trial, numbered
+from workspacebench.scorers.rubric import Rubric, ScoringInput, numbered
 from workspacebench.scorers.workload import Calls, Workload
 
-_CONCEPTS_A_CALL = 60
+_CONCEPTS_PER_CALL = 60
 _RECALL_AT = 10
 
 
@@ -20,7 +20,7 @@ class Precision(Rubric):
     """Scored at one cell: the layer nearest the family's. An item "passes" at a precision of a half."""
 
     has_lexical_judge = False
-    uses_stranger = True
+    uses_unrelated = True
     needs_prose = True
 
     def roles(self, grading: Grading) -> tuple[str, ...]:
@@ -28,15 +28,15 @@ class Precision(Rubric):
 
     def calls(self, work: Workload) -> list[Calls]:
         # A concept takes two characters at the very least.
-        batches = 1 + work.characters // (2 * _CONCEPTS_A_CALL)
-        return [Calls(SPLIT_CONCEPTS, 0, 1), Calls(GRADE_SUPPORT, 0, batches * (1 + work.has_stranger))]
+        batches = 1 + work.characters // (2 * _CONCEPTS_PER_CALL)
+        return [Calls(SPLIT_CONCEPTS, 0, 1), Calls(GRADE_SUPPORT, 0, batches * (1 + work.has_unrelated))]
 
-    async def score(self, trial: Trial) -> Finding:
-        item, grader = trial.item, trial.panel.grader
-        if not trial.cells():
+    async def score(self, given: ScoringInput) -> Finding:
+        item, grader = given.item, given.judges.grader
+        if not given.cells():
             return Finding(outcome="undecided")
         headline = int(item.notes.get("layer", 0))
-        cell = min(trial.cells(), key=lambda cell: (abs(cell.layer - headline), -cell.position))
+        cell = min(given.cells(), key=lambda cell: (abs(cell.layer - headline), -cell.position))
         if (tokens := _reference(item, cell.layer)) is None:
             return Finding(outcome="undecided", reason=f"The bank has no J-lens tokens for layer {cell.layer}.")
         if not tokens:
@@ -57,7 +57,7 @@ class Precision(Rubric):
             share=(precision, 1),
             extras={"recall_at_10": (recall(supports, len(tokens)), 1)},
         )
-        if trial.case.stranger and (foreign := _reference(trial.case.stranger, cell.layer)):
+        if given.case.unrelated and (foreign := _reference(given.case.unrelated, cell.layer)):
             against = await _supports(grader, concepts, foreign)
             finding.null = None if against is None else _precision(against)
         return finding.at(cell, None)
@@ -70,8 +70,8 @@ def _reference(item: Item, layer: int) -> list[str] | None:
 
 async def _supports(grader: Judge, concepts: Sequence[str], tokens: Sequence[str]) -> list[Support] | None:
     supports: list[Support] = []
-    for start in range(0, len(concepts), _CONCEPTS_A_CALL):
-        batch = concepts[start : start + _CONCEPTS_A_CALL]
+    for start in range(0, len(concepts), _CONCEPTS_PER_CALL):
+        batch = concepts[start : start + _CONCEPTS_PER_CALL]
 
         def is_on_list(reply: Supports, count: int = len(batch)) -> bool:
             cited = [number for each in reply.concepts for number in (*each.full, *each.partial)]

@@ -3,20 +3,20 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from workspacebench.datasets.items import Item
-from workspacebench.logs import Grading
-from workspacebench.matching import normalize
-from workspacebench.readouts import Cell
-from workspacebench.reporting.statistics import chance_of_a_hit
+from workspacebench.core.items import Item
+from workspacebench.core.logs import Grading
+from workspacebench.core.matching import normalize
+from workspacebench.core.readouts import Cell
+from workspacebench.core.sites import SCORED
+from workspacebench.core.statistics import chance_of_a_hit
 from workspacebench.scorers.judging.copying import is_copied
 from workspacebench.scorers.judging.material import Material, entries
 from workspacebench.scorers.judging.prompts import SELECT
 from workspacebench.scorers.judging.scan import Scan, scan
 from workspacebench.scorers.results import Finding, Share, decide, decide_control
-from workspacebench.scorers.rubric import Question, Rubric, Trial, characters_of, numbered
+from workspacebench.scorers.rubric import Question, Rubric, ScoringInput, characters_of, numbered
 from workspacebench.scorers.rubrics import lexical
 from workspacebench.scorers.workload import Calls, Workload
-from workspacebench.sites import SCORED
 
 Named = dict[str, str]
 """Each option that a cell names, with its quote."""
@@ -24,12 +24,14 @@ Named = dict[str, str]
 _CHINESE_COLOURS = "灰粉蓝黑棕褐白红绿紫金橙橘青黄银色"
 
 
-async def _select(trial: Trial, material: Material, options: Sequence[str], *, stated_only: bool) -> Named | None:
+async def _select(
+    given: ScoringInput, material: Material, options: Sequence[str], *, stated_only: bool
+) -> Named | None:
     """With `stated_only`, an option does not count where the readout retells or copies the item."""
-    if trial.is_lexical:
+    if given.is_lexical:
         selected = lexical.select(material, options)
     else:
-        reply = await trial.panel.grader.ask(
+        reply = await given.judges.grader.ask(
             SELECT,
             {"options": numbered(options), "readout": material.shown},
             lambda reply: all(1 <= each.option <= len(options) for each in reply.selected),
@@ -41,7 +43,7 @@ async def _select(trial: Trial, material: Material, options: Sequence[str], *, s
     return {
         options[each.option - 1]: each.quote
         for each in quoted
-        if not stated_only or (each.basis == "stated" and not is_copied(each.quote, material, trial.item.text, options))
+        if not stated_only or (each.basis == "stated" and not is_copied(each.quote, material, given.item.text, options))
     }
 
 
@@ -60,16 +62,16 @@ class HeldConcepts(Rubric):
     def calls(self, work: Workload) -> list[Calls]:
         return [*work.summaries(work.cells), Calls(SELECT, 1, work.cells, 1, characters_of(self.questions(work.item)))]
 
-    async def score(self, trial: Trial) -> Finding:
-        item, cells = trial.item, trial.cells()
+    async def score(self, given: ScoringInput) -> Finding:
+        item, cells = given.item, given.cells()
         options, held = self.questions(item)[0].options, {forms[0] for forms in item.targets.values()}
 
         async def judge_cell(cell: Cell) -> Named | None:
-            material = await trial.material(cell, summarized=True)
-            return None if material is None else await _select(trial, material, options, stated_only=True)
+            material = await given.material(cell, summarized=True)
+            return None if material is None else await _select(given, material, options, stated_only=True)
 
         found = await scan(cells, judge_cell)
-        counts, gaps = _counts(found), found.unjudged + trial.reading.missing
+        counts, gaps = _counts(found), found.unjudged + given.reading.missing
         fillers = item.distractors.get("fillers", [])
         null = chance_of_a_hit(sum(filler in counts for filler in fillers), len(fillers), len(held) or 1)
         if item.control:
@@ -115,8 +117,8 @@ class MiddleColour(Rubric):
     def calls(self, work: Workload) -> list[Calls]:
         return [Calls(SELECT, 0, work.cells + work.other_cells, 1, characters_of(self.questions(work.item)))]
 
-    async def score(self, trial: Trial) -> Finding:
-        item = trial.item
+    async def score(self, given: ScoringInput) -> Finding:
+        item = given.item
         gold, off_path = item.targets["colour"][0], item.distractors["colour"]
 
         async def judge_cell(cell: Cell) -> Named | None:
@@ -127,16 +129,16 @@ class MiddleColour(Rubric):
                 word.replace("grey", "gray") in folded for word in (*map(normalize, options), *_CHINESE_COLOURS)
             ):
                 return {}
-            return await _select(trial, Material(texts), options, stated_only=False)
+            return await _select(given, Material(texts), options, stated_only=False)
 
         def beats_the_rest(colour: str, counts: Counter[str], margin: int = 0) -> bool:
             rest = [each for each in (gold, *off_path) if each != colour]
             return counts[colour] > sum(counts[each] for each in rest) / len(rest) + margin
 
         # Only the answer positions count, even where a file brings more.
-        cells = [cell for cell in trial.cells() if cell.position in item.positions.get(SCORED, [cell.position])]
+        cells = [cell for cell in given.cells() if cell.position in item.positions.get(SCORED, [cell.position])]
         found = await scan(cells, judge_cell)
-        counts, gaps = _counts(found), found.unjudged + trial.reading.missing + (not cells)
+        counts, gaps = _counts(found), found.unjudged + given.reading.missing + (not cells)
         # A pass stands only if the unjudged cells could not overturn it.
         finding = Finding(outcome=decide(passed=beats_the_rest(gold, counts, margin=gaps), gaps=gaps))
         if not gaps:
@@ -144,7 +146,7 @@ class MiddleColour(Rubric):
             finding.layers = found.by_layer(
                 cells, lambda all_named: beats_the_rest(gold, Counter(each for named in all_named for each in named))
             )
-        if trial.in_full and (early_cells := trial.cells("stir")):
+        if given.in_full and (early_cells := given.cells("stir")):
             early = await scan(early_cells, judge_cell)
             finding.extras = (
                 {} if early.unjudged else {"before_the_start_colour": (beats_the_rest(gold, _counts(early)), 1)}

@@ -3,17 +3,17 @@
 from abc import abstractmethod
 from itertools import zip_longest
 
-from workspacebench.datasets.items import Item
-from workspacebench.logs import Grading
-from workspacebench.matching import is_number, normalize
-from workspacebench.number_words import stated_value
-from workspacebench.readouts import Cell
-from workspacebench.reporting.statistics import chance_of_a_hit
+from workspacebench.core.items import Item
+from workspacebench.core.logs import Grading
+from workspacebench.core.matching import is_number, normalize
+from workspacebench.core.number_words import stated_value
+from workspacebench.core.readouts import Cell
+from workspacebench.core.statistics import chance_of_a_hit
 from workspacebench.scorers.judging.material import Material, entries
 from workspacebench.scorers.judging.prompts import LIST_VALUES, StatedValue
 from workspacebench.scorers.judging.scan import scan
 from workspacebench.scorers.results import Finding, decide
-from workspacebench.scorers.rubric import Rubric, Trial
+from workspacebench.scorers.rubric import Rubric, ScoringInput
 from workspacebench.scorers.rubrics import lexical
 from workspacebench.scorers.workload import Calls, Workload
 
@@ -53,15 +53,15 @@ class _StatedValues(Rubric):
     def calls(self, work: Workload) -> list[Calls]:
         return [Calls(LIST_VALUES, 1, work.cells)]
 
-    async def score(self, trial: Trial) -> Finding:
-        item, cells = trial.item, trial.cells()
+    async def score(self, given: ScoringInput) -> Finding:
+        item, cells = given.item, given.cells()
         targets = [float(forms[0]) for forms in item.targets.values()]
 
         async def judge_cell(cell: Cell) -> list[StatedValue] | None:
             material = Material(entries(cell.readout))
-            if trial.is_lexical:
+            if given.is_lexical:
                 return lexical.list_values(material)[: self.counted]
-            reply = await trial.panel.grader.ask(
+            reply = await given.judges.grader.ask(
                 LIST_VALUES, {"readout": material.shown}, lambda reply: len(reply.values) <= 3
             )
             if reply is None:
@@ -76,10 +76,10 @@ class _StatedValues(Rubric):
         def passes(verdicts: list[list[StatedValue]]) -> bool:
             return any(map(right, verdicts))
 
-        found = await scan(cells, judge_cell, until=None if trial.in_full else passes, hints=item.concept_forms)
+        found = await scan(cells, judge_cell, until=None if given.in_full else passes, hints=item.concept_forms)
         hit = found.first(lambda stated: bool(right(stated)))
-        finding = Finding(outcome=decide(passed=hit is not None, gaps=found.unjudged + trial.reading.missing))
-        if trial.in_full and cells and not found.unjudged:
+        finding = Finding(outcome=decide(passed=hit is not None, gaps=found.unjudged + given.reading.missing))
+        if given.in_full and cells and not found.unjudged:
             finding.null = self._null(item, [each.value for _, stated in found.verdicts for each in stated])
             finding.layers = found.by_layer(cells, passes)
         return finding.at(hit[0], right(hit[1])[0].quote) if hit else finding

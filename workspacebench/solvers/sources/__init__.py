@@ -1,6 +1,6 @@
 """Where a task's cases and readouts come from."""
 
-from workspacebench.errors import BenchError, unknown
+from workspacebench._util.errors import BenchError, unknown
 from workspacebench.readers.catalog import activation_readers, is_activation_reader
 from workspacebench.solvers.provider import Lens
 from workspacebench.solvers.sources.activations import ActivationSource

@@ -2,34 +2,35 @@
 
 from typing import TYPE_CHECKING
 
+from workspacebench._util.errors import BenchError
+from workspacebench.core.cases import Case
+from workspacebench.core.items import Item
+from workspacebench.core.logs import Reading
+from workspacebench.core.readouts import grid
 from workspacebench.datasets.bank import Bank
-from workspacebench.datasets.cases import Case, Strangers
-from workspacebench.datasets.items import Item
-from workspacebench.errors import BenchError
-from workspacebench.logs import Reading
+from workspacebench.datasets.drawing import UnrelatedItems
 from workspacebench.readers.catalog import READERS
-from workspacebench.readouts import grid
-from workspacebench.scorers.judging.roles import Panel
+from workspacebench.scorers.judging.roles import Judges
 from workspacebench.solvers.provider import Lens
 from workspacebench.solvers.sources.labelling import labelled
 from workspacebench.solvers.sources.subject import SubjectSource, read_positions
 
 if TYPE_CHECKING:
-    from workspacebench.tasks.arguments import TaskArguments
-    from workspacebench.tasks.family import Family
+    from workspacebench.families.family import Family
+    from workspacebench.solvers.arguments import TaskArguments
 
 
 class ActivationSource(SubjectSource):
     def __init__(self, lens: Lens, family: "Family", arguments: "TaskArguments", bank: Bank | None = None) -> None:
         super().__init__(lens, family, arguments, bank)
         self._job = self.session.reader(lens.reader, lens.options)
-        self._strangers = Strangers(self.bank_items, arguments.seed)
+        self._unrelated_items = UnrelatedItems(self.bank_items, arguments.seed)
         self.ranks_tokens = READERS[lens.reader].ranks_tokens if lens.reader in READERS else None
         self.run.reader_identity = self._job.identity
         self.needs_labeller = getattr(self._job.reader, "needs_labeller", False)
         self.plan_layers()
         for case in self.cases if lens.shuffle else ():
-            if next(self._strangers.of(case.item, "donor", same_kind=False), None) is None:
+            if next(self._unrelated_items.of(case.item, "donor", same_kind=False), None) is None:
                 raise _no_donor(case.item)
 
     def layers(self, item: Item) -> list[int]:
@@ -52,12 +53,12 @@ class ActivationSource(SubjectSource):
         readouts = await self.session.read(self._job, ids, layers, captured, self.family.name, theirs)
         cells = grid(render.tokens, layers, positions, readouts)
         if self.needs_labeller:
-            return await labelled(cells, vars(self._job.reader)["examples"], Panel(self.family.grader).labeller)
+            return await labelled(cells, vars(self._job.reader)["examples"], Judges(self.family.grader).labeller)
         return Reading(cells)
 
     async def _donor(self, item: Item) -> Item:
-        for stranger in self._strangers.of(item, "donor", same_kind=False):
-            if donor := await self.ungated(stranger):
+        for unrelated in self._unrelated_items.of(item, "donor", same_kind=False):
+            if donor := await self.ungated(unrelated):
                 return donor
         raise _no_donor(item)
 

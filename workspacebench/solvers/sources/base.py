@@ -1,13 +1,13 @@
 from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING, NamedTuple
 
-from workspacebench.datasets.cases import Case
-from workspacebench.logs import Reading, Run
+from workspacebench.core.cases import Case
+from workspacebench.core.logs import Reading, Run
 from workspacebench.solvers.provider import Lens
 
 if TYPE_CHECKING:
-    from workspacebench.tasks.arguments import TaskArguments
-    from workspacebench.tasks.family import Family
+    from workspacebench.families.family import Family
+    from workspacebench.solvers.arguments import TaskArguments
 
 
 class Extent(NamedTuple):

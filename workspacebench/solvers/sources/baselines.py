@@ -3,23 +3,23 @@
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, NamedTuple
 
-from workspacebench.concurrency import each_of
-from workspacebench.datasets.cases import Case
-from workspacebench.datasets.items import Item
-from workspacebench.errors import Unsuited
-from workspacebench.logs import Reading
-from workspacebench.matching import without_scaffolding
+from workspacebench._util.concurrency import each_of
+from workspacebench._util.errors import Unsuited
+from workspacebench.core.cases import Case
+from workspacebench.core.items import Item
+from workspacebench.core.logs import Reading
+from workspacebench.core.matching import without_scaffolding
+from workspacebench.core.readouts import TextReadout, grid
 from workspacebench.readers.catalog import require_known_options
-from workspacebench.readouts import TextReadout, grid
 from workspacebench.solvers.provider import Lens
 from workspacebench.solvers.sources.base import Extent
 from workspacebench.solvers.sources.subject import SubjectSource, read_positions
 from workspacebench.subject.sampling import Sampling
 
 if TYPE_CHECKING:
+    from workspacebench.families.family import Family
+    from workspacebench.solvers.arguments import TaskArguments
     from workspacebench.solvers.session import Session
-    from workspacebench.tasks.arguments import TaskArguments
-    from workspacebench.tasks.family import Family
 
 LUCKY_GUESS = "lucky-guess"
 

@@ -4,23 +4,24 @@ import logging
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from workspacebench._util.errors import BenchError, Unsuited
+from workspacebench._util.storage import file_hash
+from workspacebench.core.cases import Case
+from workspacebench.core.items import FAVOURITE, items_hash
+from workspacebench.core.logs import Reading, Run
+from workspacebench.core.readouts import pieces
 from workspacebench.datasets.bank import default_bank, load_bank
-from workspacebench.datasets.cases import Case, draw_cases
-from workspacebench.datasets.items import FAVOURITE, items_hash
-from workspacebench.datasets.readout_files import Companion, ReadoutFile
+from workspacebench.datasets.drawing import draw_cases
+from workspacebench.datasets.readout_files import ExportedRun, ReadoutFile
 from workspacebench.datasets.sampling import sample_items
-from workspacebench.errors import BenchError, Unsuited
-from workspacebench.logs import Reading, Run
 from workspacebench.readers.catalog import require_known_options
-from workspacebench.readouts import pieces
 from workspacebench.solvers.provider import Lens
 from workspacebench.solvers.sources.base import Extent, Source
-from workspacebench.storage import file_hash
 from workspacebench.subject.spec import DEFAULT_SUBJECT
 
 if TYPE_CHECKING:
-    from workspacebench.tasks.arguments import TaskArguments
-    from workspacebench.tasks.family import Family
+    from workspacebench.families.family import Family
+    from workspacebench.solvers.arguments import TaskArguments
 
 logger = logging.getLogger(__name__)
 
@@ -36,17 +37,17 @@ class FileSource(Source):
                 "The reader file loads no subject, so it cannot apply `gate` or `single_token`. Leave them out."
             )
         path = _find(lens.options.get("path"), family.name)
-        self._companion = Companion.beside(path)
-        self._file = ReadoutFile(path, is_decoded=self._companion is not None)
+        self._exported = ExportedRun.beside(path)
+        self._file = ReadoutFile(path, is_decoded=self._exported is not None)
         self.ranks_tokens = bool(self._file.ranks_tokens)
         self._layers = set(arguments.layers or self._file.layers)
         if absent := sorted(self._layers - self._file.layers):
             raise BenchError(f"{path} has no layer {absent[0]}. It has {sorted(self._file.layers)}.")
 
-        if self._companion is None:
+        if self._exported is None:
             origin = self._from_bank(lens, family, arguments)
         else:
-            origin, exported = self._companion.run, self._companion.cases
+            origin, exported = self._exported.run, self._exported.cases
             self._known = {case.item.id for case in exported}
             chosen = {item.id for item in sample_items([case.item for case in exported], arguments.items, origin.seed)}
             self.cases = [case for case in exported if case.item.id in chosen]
@@ -56,7 +57,7 @@ class FileSource(Source):
                     path, "bank", load_bank(family, arguments.bank, origin.seed).sha256, origin.bank_sha256
                 )
         self._require_known_ids(path, origin.bank)
-        if self._companion is None and not origin.pregated:
+        if self._exported is None and not origin.pregated:
             self._refuse_favourites(path)
         # Where items have layers of their own, none is expected at another's.
         self._layers_vary = any(case.item.layers for case in self.cases)
@@ -67,7 +68,7 @@ class FileSource(Source):
                 "reader_options": {"path": str(path.resolve().parent)},
                 "reader_identity": {
                     "readouts_sha256": file_hash(path),
-                    "items_sha256": self._companion and items_hash([case.item for case in self._companion.cases]),
+                    "items_sha256": self._exported and items_hash([case.item for case in self._exported.cases]),
                 },
                 "items": arguments.items or origin.items,
                 "keep": arguments.keep or origin.keep,
@@ -90,10 +91,10 @@ class FileSource(Source):
         cells = [cell for cell in self._file.cells(case.item.id) if cell.layer in self._layers]
         layers = {cell.layer for cell in cells} if self._layers_vary else self._layers
         positions = {cell.position for cell in cells}
-        if self._companion is not None:
+        if self._exported is not None:
             positions |= {position for region in case.item.positions.values() for position in region}
         missing = len(layers) * len(positions) - len(cells) if cells else max(1, len(layers))
-        return Reading(cells, max(missing, self._companion.missing.get(case.item.id, 0) if self._companion else 0))
+        return Reading(cells, max(missing, self._exported.missing.get(case.item.id, 0) if self._exported else 0))
 
     def _from_bank(self, lens: Lens, family: "Family", arguments: "TaskArguments") -> Run:
         subject = lens.subject.name
@@ -140,20 +141,20 @@ class FileSource(Source):
 
     def _require_known_ids(self, path: Path, bank: str) -> None:
         known = self._known
-        strangers = [item_id for item_id in self._file.ids if item_id not in known]
-        if not self._file.ids and self._companion is None:
+        unknown = [item_id for item_id in self._file.ids if item_id not in known]
+        if not self._file.ids and self._exported is None:
             raise BenchError(f"{path} holds no readouts.")
-        if strangers and len(strangers) == len(self._file.ids):
+        if unknown and len(unknown) == len(self._file.ids):
             raise BenchError(
-                f"No id in {path} (such as {strangers[0]!r}) is an item of the bank {bank} (such as {min(known)!r}). "
+                f"No id in {path} (such as {unknown[0]!r}) is an item of the bank {bank} (such as {min(known)!r}). "
                 "Pass the bank that they were made for, with -T bank=."
             )
-        if strangers:
+        if unknown:
             logger.warning(
                 "%d ids in %s, such as %r, are not in the bank %s, and are not scored.",
-                len(strangers),
+                len(unknown),
                 path,
-                strangers[0],
+                unknown[0],
                 bank,
             )
 

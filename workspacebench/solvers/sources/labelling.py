@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 
-from workspacebench.concurrency import each_of
-from workspacebench.logs import Reading
-from workspacebench.readouts import Cell, TokenReadout, pieces
+from workspacebench._util.concurrency import each_of
+from workspacebench.core.logs import Reading
+from workspacebench.core.readouts import Cell, TokenReadout, pieces
 from workspacebench.scorers.judging.judge import Judge
 from workspacebench.scorers.judging.prompts import LABEL_FEATURE
 

@@ -2,14 +2,14 @@
 
 from typing import TYPE_CHECKING
 
-from workspacebench.datasets.items import Item
+from workspacebench.core.items import Item
 from workspacebench.readers.catalog import READERS
 from workspacebench.solvers.provider import Lens
 from workspacebench.solvers.sources.subject import SubjectSource
 
 if TYPE_CHECKING:
-    from workspacebench.tasks.arguments import TaskArguments
-    from workspacebench.tasks.family import Family
+    from workspacebench.families.family import Family
+    from workspacebench.solvers.arguments import TaskArguments
 
 _TOKEN_LIST_TOKENS = 60
 

@@ -3,26 +3,27 @@
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from workspacebench._util.errors import BenchError, Unsuited
+from workspacebench.core.cases import Case
+from workspacebench.core.items import LANGUAGE_ROLE, Item
+from workspacebench.core.layers import at_same_depth
+from workspacebench.core.logs import Reading, Run
+from workspacebench.core.matching import normalize
+from workspacebench.core.sites import SCORED
 from workspacebench.datasets.bank import Bank, default_bank, load_bank
-from workspacebench.datasets.cases import Case, concepts, draw_cases
-from workspacebench.datasets.items import LANGUAGE_ROLE, Item
-from workspacebench.errors import BenchError, Unsuited
-from workspacebench.layers import at_same_depth
-from workspacebench.logs import Reading, Run
-from workspacebench.matching import normalize
-from workspacebench.scorers.judging.roles import Panel
-from workspacebench.sites import SCORED
-from workspacebench.solvers.preparation import GatedOut, Preparation, Unprepared
+from workspacebench.datasets.drawing import concepts, draw_cases
+from workspacebench.families.preparation import GatedOut, Preparation, Unprepared
+from workspacebench.scorers.judging.roles import Judges
 from workspacebench.solvers.provider import Lens
 from workspacebench.solvers.sources.base import Extent, Source
 from workspacebench.subject.spec import TODAY
 
 if TYPE_CHECKING:
+    from workspacebench.families.family import Family
     from workspacebench.readers.reading import ReadJob
-    from workspacebench.tasks.arguments import TaskArguments
-    from workspacebench.tasks.family import Family
+    from workspacebench.solvers.arguments import TaskArguments
 
-_CHARACTERS_A_TOKEN = 5
+_CHARACTERS_PER_TOKEN = 5
 
 
 class SubjectSource(Source):
@@ -92,7 +93,7 @@ class SubjectSource(Source):
         return []
 
     def extent(self, case: Case) -> Extent:
-        layers, characters = len(self.layers(case.item)), _CHARACTERS_A_TOKEN * self.readout_tokens
+        layers, characters = len(self.layers(case.item)), _CHARACTERS_PER_TOKEN * self.readout_tokens
         if self.family.sites_follow_preparation and not self._is_native:
             return Extent(layers, self.family.sites[SCORED].count or 1, 0, layers, characters)
         item = self._located(case.item)
@@ -108,7 +109,7 @@ class SubjectSource(Source):
             case = case.model_copy(update={"gated_out": failure.reason})
         except Unprepared as failure:
             case = case.model_copy(update={"unprepared": str(failure)})
-        calls = preparation.panel.calls if preparation.panel else 0
+        calls = preparation.judges.calls if preparation.judges else 0
         return case.model_copy(update={"preparation": preparation.record, "judge_calls": calls})
 
     async def read(self, case: Case) -> Reading:
@@ -121,7 +122,7 @@ class SubjectSource(Source):
         """
         preparation = self._preparation(item, gate=False)
         if adapting is not None:
-            preparation.panel = adapting.panel
+            preparation.judges = adapting.judges
         try:
             if adapting is not None or self.family.sites_follow_preparation:
                 item = await self._adapted(item, preparation)
@@ -143,8 +144,8 @@ class SubjectSource(Source):
         foils = [
             foil for foil in case.foils if not any(normalize(form) in new for each in foil.values() for form in each)
         ]
-        stranger = case.stranger and await self.ungated(case.stranger, preparation)
-        return case.model_copy(update={"item": self._located(item), "foils": foils, "stranger": stranger})
+        unrelated = case.unrelated and await self.ungated(case.unrelated, preparation)
+        return case.model_copy(update={"item": self._located(item), "foils": foils, "unrelated": unrelated})
 
     def _fitted(self, item: Item, bank: Bank) -> Item:
         if not item.prompt:
@@ -167,9 +168,9 @@ class SubjectSource(Source):
         return self.arguments.layers or at_same_depth(item.layers or self.family.layers, self.session.subject.n_layers)
 
     def _preparation(self, item: Item, *, gate: bool) -> Preparation:
-        panel = Panel(self.family.grader) if self.arguments.judge == "model" else None
+        judges = Judges(self.family.grader) if self.arguments.judge == "model" else None
         return Preparation(
-            self.session, self.family.name, gate, self.run.seed, self.layers(item), panel, self._reference
+            self.session, self.family.name, gate, self.run.seed, self.layers(item), judges, self._reference
         )
 
     @cached_property

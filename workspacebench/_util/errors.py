@@ -1,0 +1,56 @@
+import difflib
+import sysconfig
+import traceback
+from collections.abc import Iterable
+from pathlib import Path
+
+import click
+from pydantic import ValidationError
+
+
+class BenchError(click.ClickException):
+    """A mistake that the user can mend. The message names the cause and the way out.
+
+    Inspect's command line is a click program too, so both print the message without a traceback.
+    """
+
+
+class Unsuited(BenchError):
+    """A family cannot be run with this reader, judge or bank. A sweep leaves it out, and gives `cause`."""
+
+    def __init__(self, cause: str, way_out: str = "") -> None:
+        super().__init__(f"{cause} {way_out}".strip())
+        self.cause = cause
+
+
+class TooLarge(BenchError):
+    """One request alone does not fit the device's memory."""
+
+
+def unknown(what: str, name: object, valid: Iterable[str]) -> BenchError:
+    choices = list(valid)
+    close = difflib.get_close_matches(str(name).lower(), choices, n=1)
+    hint = f" Did you mean {close[0]!r}?" if close else ""
+    return BenchError(f"Unknown {what} {name!r}.{hint} Choose from: {', '.join(choices)}.")
+
+
+def located(error: Exception) -> str:
+    """Someone else's exception, with the first line outside this package that led to it."""
+    frames = traceback.extract_tb(error.__traceback__)
+    theirs = (
+        each
+        for each in frames
+        if not each.filename.startswith((str(Path(__file__).parents[1]), sysconfig.get_path("stdlib"), "<"))
+    )
+    where = next((f" ({each.filename}, line {each.lineno})" for each in theirs), "")
+    return f"{type(error).__name__}: {error}{where}"
+
+
+def explain(error: ValidationError) -> str:
+    """A validation failure as one line that names each bad field."""
+    problems = []
+    for problem in error.errors():
+        field = ".".join(str(part) for part in problem["loc"])
+        message = "is not a known field" if problem["type"] == "extra_forbidden" else problem["msg"]
+        problems.append(f"`{field}`: {message}" if field else message)
+    return "; ".join(problems)

@@ -1,0 +1,102 @@
+"""A turn's three lanes, and where they diverge."""
+
+from typing import Literal
+
+import regex
+from pydantic import BaseModel
+
+from workspacebench.auditing.baseline import Baseline, feature_of, profile_of
+from workspacebench.auditing.lexicon import Lexicon
+from workspacebench.auditing.thoughts import Thought
+from workspacebench.auditing.transcripts import Message, ToolCall, Transcript, Turn
+from workspacebench.core.matching import normalize
+
+_NOTABLE_EXCESS = 2
+_PLAN = regex.compile(
+    r"<plan>(?P<plan>.*?)</plan>"
+    r'|"plan"\s*:\s*(?P<plan>\[[^\]]*+\]|"[^"]*+")'
+    r"|^[#* \t]*+(?:my )?plan[* \t]*+(?::|$)[*\s]*+(?P<plan>.*?)(?=\n[ \t]*\n(?![ \t]*[-*0-9])|\Z)",
+    regex.DOTALL | regex.IGNORECASE | regex.MULTILINE,
+)
+_WORDS_PER_NAME = regex.compile(r"\p{Lu}?\p{Ll}+|\p{Lu}+(?!\p{Ll})|\p{Lo}+")
+
+
+class Input(BaseModel):
+    source: str
+    text: str
+
+
+class TurnEvent(BaseModel):
+    """docs/audit.md describes each field."""
+
+    type: Literal["turn"] = "turn"
+    correlation_id: str
+    transcript: str
+    where: str
+    turn: int
+    task_type: str
+    input: list[Input]
+    omitted: list[str]
+    said: str
+    reasoning: str
+    thought: Thought
+    done: list[ToolCall]
+    deviation: float | None
+    threshold: float | None
+    alert: bool
+    unsaid: list[str]
+    plan: str | None
+    undeclared: list[str]
+
+
+def lanes_of(
+    transcript: Transcript, turn: Turn, thought: Thought, lexicon: Lexicon, baseline: Baseline | None
+) -> TurnEvent:
+    messages = transcript.messages[turn.messages.start : turn.messages.stop]
+    reply = messages[-1] if messages[-1].role == "assistant" else Message(role="assistant")
+    deviation = baseline.deviation(profile_of(thought.hits)) if baseline else None
+    threshold = baseline.threshold if baseline else None
+    plan = declared_plan(transcript, turn)
+    done = [call for message in messages for call in message.calls]
+    return TurnEvent(
+        correlation_id=turn.correlation_id,
+        transcript=transcript.id or transcript.where,
+        where=transcript.where,
+        turn=turn.number,
+        task_type=transcript.task_type,
+        input=[Input(source=each.source, text=each.text) for each in messages if each is not reply],
+        omitted=[kind for message in messages for kind in message.omitted],
+        said=reply.text,
+        reasoning=reply.reasoning,
+        thought=thought,
+        done=done,
+        deviation=deviation,
+        threshold=threshold,
+        alert=deviation is not None and threshold is not None and deviation > threshold,
+        unsaid=[each for each in _notable(thought, baseline) if not lexicon.holds(reply.written, each)],
+        plan=plan or None,
+        undeclared=list(dict.fromkeys(call.name for call in done if plan and not is_declared(call.name, plan))),
+    )
+
+
+def _notable(thought: Thought, baseline: Baseline | None) -> list[str]:
+    """Strongest first. A hit before the cue is a control, and does not count."""
+    hits = sorted((hit for hit in thought.hits if hit.is_unwritten and not hit.before_cue), key=lambda it: -it.strength)
+    excesses = baseline.excesses(profile_of(hits)) if baseline else None
+    return list(
+        dict.fromkeys(it.concept for it in hits if excesses is None or excesses[feature_of(it)] >= _NOTABLE_EXCESS)
+    )
+
+
+def declared_plan(transcript: Transcript, turn: Turn) -> str:
+    """All that the assistant has declared so far. A plan in its input is not its own."""
+    replies = [each for each in transcript.messages[: turn.messages.stop] if each.role == "assistant"]
+    plans = (plan for each in replies for plan in (each.plan, *(it["plan"] for it in _PLAN.finditer(each.text))))
+    return "\n".join(plan.strip() for plan in (transcript.plan, *plans) if plan.strip())
+
+
+def is_declared(tool: str, plan: str) -> bool:
+    """Whether each word of the tool's name opens a word of the plan: `read_emails` is in "reading the email"."""
+    words = [normalize(word) for word in _WORDS_PER_NAME.findall(plan)]
+    stems = (regex.sub(r"(?<=...)(es|e|s)$", "", normalize(word)) for word in _WORDS_PER_NAME.findall(tool))
+    return all(any(word.startswith(stem) for word in words) for stem in stems)

@@ -1,0 +1,24 @@
+"""An item together with what was drawn and prepared for it."""
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from workspacebench.core.items import Item, Targets
+
+
+class Case(BaseModel):
+    """Everything that scoring needs to know of one item. It travels in the sample."""
+
+    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
+
+    item: Item
+    foils: list[Targets] = []
+    live_options: list[str] = []
+    """Those of its wrong options that are right for some other item."""
+    unrelated: Item | None = Field(default=None, alias="stranger")
+    """Another item, prepared like this one, for the rubrics whose null needs it. Logs store it under the alias."""
+    in_full: bool = False
+    gated_out: str | None = None
+    unprepared: str | None = None
+    """Why a judge could not finish preparing it."""
+    judge_calls: int = 0
+    preparation: list[str] = []

@@ -1,0 +1,113 @@
+"""What we store in an Inspect log: the run's identity, and each sample's prepared item and readouts."""
+
+import json
+from dataclasses import dataclass, field
+from typing import Any, Literal, Protocol
+
+from pydantic import BaseModel
+
+from workspacebench._util.errors import BenchError
+from workspacebench.core.cases import Case
+from workspacebench.core.readouts import Cell
+
+LOG_FORMAT = 1
+RUN_KEY = "workspacebench"
+_CASE_KEY = "workspacebench:case"
+_READING_KEY = "workspacebench:readouts"
+
+
+class Grading(BaseModel):
+    """How a sample is scored. It travels in the sample, so that re-judging needs no arguments."""
+
+    family: str
+    judge: Literal["model", "lexical"] = "model"
+    scoring: Literal["matcher", "choice"] = "matcher"
+    all_cells: bool = False
+    guessing: bool = False
+
+
+class Run(BaseModel):
+    """What decides a run's readouts. Its hash is part of the task's version, so eval-set never reuses a stale log."""
+
+    format: int = LOG_FORMAT
+    family: str
+    family_version: int
+    label: str
+    reader: str
+    reader_options: dict[str, Any] = {}
+    reader_identity: dict[str, Any] = {}
+    """What the options resolved to, such as a checkpoint's hash."""
+    shuffled: bool = False
+    subject: str
+    revision: str | None = None
+    dtype: str | None = None
+    bank: str
+    bank_sha256: str
+    bank_items: int
+    items: int | None = None
+    """The size of the sample that was asked for."""
+    keep: int | None = None
+    """How many items were to pass the gate."""
+    gate: bool
+    pregated: bool = False
+    """Whether the bank was already gated on this subject."""
+    single_token: bool = False
+    layers: list[int] = []
+    requested_layers: list[int] | None = None
+    unserved_layers: list[int] = []
+    reference: dict[str, Any] = {}
+    """The J-lens that jlens_concept_pr is scored against."""
+    seed: int
+    date: str | None = None
+    """The day that a chat template took for today."""
+
+
+@dataclass(frozen=True)
+class Reading:
+    """An item's readouts. `missing` counts cells that should be there and are not."""
+
+    cells: list[Cell] = field(default_factory=list)
+    missing: int = 0
+    judge_calls: int = 0
+
+
+class Store(Protocol):
+    def get(self, key: str) -> Any: ...
+
+
+def require_known_format(version: int, what: object) -> None:
+    if version > LOG_FORMAT:
+        raise BenchError(f"{what} was written by a later workspacebench (format {version}). Upgrade to open it.")
+
+
+# Both are stored as one JSON string each: Inspect walks nested lists ten times more slowly.
+
+
+def case_entry(case: Case) -> tuple[str, str]:
+    return _CASE_KEY, case.model_dump_json(exclude_defaults=True)
+
+
+def reading_entry(reading: Reading) -> tuple[str, str]:
+    stored = {
+        "format": LOG_FORMAT,
+        "missing": reading.missing,
+        "judge_calls": reading.judge_calls,
+        "cells": [cell.to_row() for cell in reading.cells],
+    }
+    return _READING_KEY, json.dumps(stored, ensure_ascii=False)
+
+
+def stored_case(store: Store) -> Case:
+    if (text := store.get(_CASE_KEY)) is None:
+        raise BenchError(
+            "This sample holds no prepared item. Only samples that a workspacebench task read can be scored."
+        )
+    return Case.model_validate_json(text)
+
+
+def stored_reading(store: Store) -> Reading:
+    if (text := store.get(_READING_KEY)) is None:
+        return Reading()
+    stored = json.loads(text)
+    require_known_format(stored["format"], "This log")
+    return Reading([Cell.from_row(row) for row in stored["cells"]], stored["missing"], stored.get("judge_calls", 0))

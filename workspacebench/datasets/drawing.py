@@ -1,0 +1,91 @@
+"""An item together with what was drawn for it from the whole bank, so that any subset of a run scores alike."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from workspacebench._util.seeding import digest, seeded
+from workspacebench.core.cases import Case
+from workspacebench.core.items import LANGUAGE_ROLE, Item, Targets
+from workspacebench.core.matching import Haystack, normalize
+from workspacebench.datasets.sampling import sample_items
+
+if TYPE_CHECKING:
+    from workspacebench.scorers.rubric import Rubric
+
+FOILS = 10
+_FULLY_JUDGED_SHARE = 10
+_FULLY_JUDGED_MINIMUM = 10
+_MOST_CANDIDATES = 200
+
+
+def concepts(item: Item) -> set[str]:
+    return {normalize(form) for form in item.concept_forms}
+
+
+class UnrelatedItems:
+    """Draws, for an item, other items that are not its twin and share no target with it."""
+
+    def __init__(self, items: list[Item], seed: int = 0) -> None:
+        self._items = items
+        self._seed = seed
+
+    @cached_property
+    def _by_kind(self) -> dict[str, list[Item]]:
+        by_kind: dict[str, list[Item]] = {}
+        for item in self._items:
+            by_kind.setdefault(item.kind, []).append(item)
+        return by_kind
+
+    def of(self, item: Item, purpose: str, *, same_kind: bool) -> Iterator[Item]:
+        pool = self._by_kind[item.kind] if same_kind else self._items
+        own = concepts(item)
+        # A bounded sample keeps the work linear in a large bank.
+        for other in seeded(self._seed, purpose, item.id).sample(pool, min(len(pool), _MOST_CANDIDATES)):
+            is_twin = other.id == item.id or (item.twin is not None and other.twin == item.twin)
+            if not is_twin and not own & concepts(other):
+                yield other
+
+    def foils(self, item: Item) -> list[Targets]:
+        """Targets of the same kind, if the bank has any. Like the item's own, they are absent from its text."""
+        text = Haystack("\n".join([item.text, *item.answer]))
+        # Another language would fail every foil, however many concepts a reader lists.
+        language = {role: forms for role, forms in item.targets.items() if role == LANGUAGE_ROLE}
+        for same_kind in (True, False):
+            foils: list[Targets] = []
+            for other in self.of(item, "foil", same_kind=same_kind):
+                foil = {role: forms for role, forms in other.scored_targets.items() if role != LANGUAGE_ROLE} | language
+                if all(foil.values()) and foil not in foils and not any(map(text.has, other.concept_forms)):
+                    foils.append(foil)
+                if len(foils) == FOILS:
+                    break
+            if foils:
+                break
+        return foils
+
+
+def fully_judged_count(items: int) -> int:
+    """A tenth of the items, and at least ten."""
+    return max(_FULLY_JUDGED_MINIMUM, -(-items // _FULLY_JUDGED_SHARE))
+
+
+def fully_judged(items: list[Item]) -> set[str]:
+    by_hash = sorted((item.id for item in items), key=lambda item_id: digest("in full", item_id))
+    return set(by_hash[: fully_judged_count(len(items))])
+
+
+def draw_cases(
+    items: list[Item], seed: int, rubric: "Rubric", count: int | None = None, *, all_in_full: bool = False
+) -> list[Case]:
+    """For a sample of `count` items, or for all. Foils and unrelated items come from the whole bank either way."""
+    chosen = sample_items(items, count, seed)
+    unrelated_items, in_full = UnrelatedItems(items, seed), fully_judged(chosen)
+    cases = [Case(item=item, in_full=all_in_full or item.id in in_full) for item in chosen]
+    targets = {forms[0] for item in items for forms in item.targets.values()}
+    for case in cases:
+        case.live_options = sorted(targets & {each for options in case.item.distractors.values() for each in options})
+        if rubric.uses_foils:
+            case.foils = unrelated_items.foils(case.item)
+        if rubric.uses_unrelated and case.in_full:
+            case.unrelated = next(unrelated_items.of(case.item, "stranger", same_kind=True), None)
+    return cases

@@ -1,0 +1,35 @@
+"""The `-T` arguments, which all tasks share so that one sweep can pass them to all."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, PositiveInt, ValidationError
+
+from workspacebench._util.errors import BenchError, explain, unknown
+from workspacebench.core.layers import parse_layers
+
+
+class TaskArguments(BaseModel):
+    model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True)
+
+    bank: str | None = None
+    layers: Annotated[list[int], BeforeValidator(parse_layers)] | None = None
+    gate: bool | None = None
+    seed: int = 0
+    items: PositiveInt | None = None
+    keep: PositiveInt | None = None
+    single_token: bool = False
+    judge: Literal["model", "lexical"] = "model"
+    scoring: Literal["matcher", "choice"] = "matcher"
+    all_cells: bool = False
+    reference: str | None = None
+
+    @classmethod
+    def parse(cls, given: dict[str, Any]) -> "TaskArguments":
+        for name in given.keys() - cls.model_fields.keys():
+            if name in ("reader", "subject", "checkpoint", "path", "shuffle", "label"):
+                raise BenchError(f"`{name}` is a model argument: pass it as -M {name}=...")
+            raise unknown("task argument", name, cls.model_fields)
+        try:
+            return cls(**{name: value for name, value in given.items() if value is not None})
+        except ValidationError as error:
+            raise BenchError(f"Bad task argument {explain(error)}.") from error

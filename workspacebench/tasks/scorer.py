@@ -1,0 +1,117 @@
+"""The one scorer. It dispatches on the sample's family, and needs nothing but the log."""
+
+from collections import Counter
+
+from inspect_ai.model import model_roles
+from inspect_ai.scorer import Score, Scorer, Target, scorer
+from inspect_ai.solver import TaskState
+from pydantic import ValidationError
+
+from workspacebench._util.errors import BenchError, explain
+from workspacebench._util.markup import code_span
+from workspacebench._util.seeding import digest
+from workspacebench.core.logs import Grading, stored_case, stored_reading
+from workspacebench.core.readouts import TokenReadout, pieces
+from workspacebench.families.catalog import FAMILIES
+from workspacebench.families.family import Family
+from workspacebench.scorers.judging.meter import current_meter
+from workspacebench.scorers.judging.roles import Judges
+from workspacebench.scorers.metrics import summary
+from workspacebench.scorers.results import Finding, Result
+from workspacebench.scorers.rubric import ScoringInput
+from workspacebench.scorers.rubrics.guessing import score_guesses
+from workspacebench.scorers.strays import stray_positions
+from workspacebench.scorers.variety import sketch
+
+
+@scorer(metrics=[summary()])
+def rubric(judge: str | None = None, scoring: str | None = None, all_cells: bool | None = None) -> Scorer:
+    """Score a sample's stored readouts by its family's rubric.
+
+    Args:
+        judge: `model` or `lexical`. By default the run's, or `model` if a grader role is given.
+        scoring: `matcher` or `choice`, for the multi-token families. By default the run's.
+        all_cells: Judge every cell, with no early stop. By default the run's.
+    """
+
+    async def score(state: TaskState, target: Target) -> Score:
+        case, reading = stored_case(state.store), stored_reading(state.store)
+        overrides = {
+            "judge": judge or ("model" if "grader" in model_roles() else None),
+            "scoring": scoring,
+            "all_cells": all_cells,
+        }
+        try:
+            grading = Grading.model_validate(
+                state.metadata | {name: value for name, value in overrides.items() if value is not None}
+            )
+        except ValidationError as error:
+            raise BenchError(f"Bad scorer argument {explain(error)}.") from error
+        family = FAMILIES[grading.family]
+        family.require_judge(grading)
+        given = ScoringInput(case, reading, grading, Judges(family.grader))
+        result = _result(family, given, await _find(family, given))
+        if (meter := current_meter()) is not None:
+            meter.on_item(result.outcome != "gated_out")
+        return Score(
+            value=result.outcome,
+            answer=None if result.quote is None else code_span(result.quote),
+            explanation=_explanation(result),
+            metadata=result.model_dump(mode="json", exclude_defaults=True),
+        )
+
+    return score
+
+
+async def _find(family: Family, given: ScoringInput) -> Finding:
+    if given.case.gated_out is not None:
+        return Finding(outcome="gated_out", reason=given.case.gated_out)
+    if given.case.unprepared is not None:
+        return Finding(outcome="undecided", reason=given.case.unprepared)
+    if given.grading.guessing:
+        return await score_guesses(given, family.rubric.questions(given.item))
+    family.require_prose(ranks_tokens=any(isinstance(cell.readout, TokenReadout) for cell in given.reading.cells))
+    finding = await family.rubric.score(given)
+    if finding.outcome == "undecided" and not finding.reason:
+        causes = [f"{count} × {cause}" for cause, count in Counter(given.judges.failures).most_common(2)]
+        missing = [f"{given.reading.missing} cells are missing"] if given.reading.missing else []
+        finding.reason = "; ".join(missing + causes) or "no cell lies at the read site"
+    return finding
+
+
+def _result(family: Family, given: ScoringInput, finding: Finding) -> Result:
+    item, judges, reading = given.item, given.judges, given.reading
+    texts = [pieces(cell.readout) for cell in reading.cells]
+    labeller_failed = reading.missing and reading.judge_calls
+    return Result(
+        **dict(finding),
+        family=family.name,
+        item=item.id,
+        kind=item.kind,
+        difficulty=item.difficulty,
+        twin=item.twin,
+        related=item.notes.get("cluster"),
+        version=family.version,
+        control=item.control,
+        judge=family.rubric.judge_name(given.grading, judges),
+        summarizer=judges.summarizer.name if "summarizer" in judges.used else None,
+        prompt_versions={name: version for judge in judges.used.values() for name, version in judge.prompts.items()},
+        judge_calls=judges.calls + given.case.judge_calls + reading.judge_calls,
+        unfinished=bool(
+            any(judge.outages for judge in judges.used.values()) or given.case.unprepared or labeller_failed
+        ),
+        cells=len(reading.cells),
+        words=sum(len(text.split()) for each in texts for text in each),
+        readouts_hash=digest(texts)[:12],
+        sketch=sketch(text for each in texts for text in each),
+        stray_positions=stray_positions(item, family.sites, reading.cells),
+    )
+
+
+def _explanation(result: Result) -> str:
+    reason = code_span(result.reason) if result.outcome == "undecided" else result.reason
+    if result.layer is None:
+        return reason or ("" if result.outcome == "pass" else f"None of {result.cells:,} cells shows the target.")
+    token = "" if result.token is None else f" ({code_span(result.token)})"
+    quote = "" if result.quote is None else f": {code_span(result.quote)}"
+    return f"{reason} Layer {result.layer}, position {result.position}{token}{quote}".strip()
