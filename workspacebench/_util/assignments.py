@@ -1,3 +1,5 @@
+"""The `name=value` pairs of a command line."""
+
 from typing import Any
 
 import yaml
@@ -5,15 +7,23 @@ import yaml
 from workspacebench._util.errors import BenchError
 
 
-def parse_assignments(assignments: tuple[str, ...]) -> dict[str, Any]:
-    """`name=value` pairs, with YAML values as in Inspect."""
+def parse_assignments(assignments: tuple[str, ...], *, splits: bool = True) -> dict[str, Any]:
+    """Read each value as Inspect does: as YAML, and then, if it `splits`, text with commas as a list."""
     parsed = {}
     for assignment in assignments:
-        name, equals, value = assignment.partition("=")
+        name, equals, text = assignment.partition("=")
         if not equals:
             raise BenchError(f"{assignment!r} should have the form name=value.")
         try:
-            parsed[name.replace("-", "_")] = yaml.safe_load(value)
+            value = yaml.safe_load(text)
         except yaml.YAMLError as error:
             raise BenchError(f"The value in {assignment!r} is not valid YAML. Put it in quotes.") from error
+        is_list = splits and isinstance(value, str) and "," in value
+        parsed[name.replace("-", "_")] = value.split(",") if is_list else value
     return parsed
+
+
+def rejoined(value: Any) -> Any:
+    """Undo the split at commas, for an argument that is known to be text."""
+    is_split = isinstance(value, list) and len(value) > 1 and all(isinstance(part, str) for part in value)
+    return ",".join(value) if is_split else value

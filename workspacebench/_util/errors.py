@@ -1,18 +1,21 @@
 import difflib
 import sysconfig
 import traceback
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
-import click
 from pydantic import ValidationError
 
+RERUN = "Rerun the command; finished work is kept."
 
-class BenchError(click.ClickException):
-    """A mistake that the user can mend. The message names the cause and the way out.
 
-    Inspect's command line is a click program too, so both print the message without a traceback.
-    """
+class BenchError(Exception):
+    """A mistake that the user can mend. The message names the cause and the way out."""
+
+    @property
+    def message(self) -> str:
+        return str(self)
 
 
 class Unsuited(BenchError):
@@ -35,7 +38,7 @@ def unknown(what: str, name: object, valid: Iterable[str]) -> BenchError:
 
 
 def located(error: Exception) -> str:
-    """Someone else's exception, with the first line outside this package that led to it."""
+    """Describe someone else's exception, with the first line outside this package that led to it."""
     frames = traceback.extract_tb(error.__traceback__)
     theirs = (
         each
@@ -44,6 +47,17 @@ def located(error: Exception) -> str:
     )
     where = next((f" ({each.filename}, line {each.lineno})" for each in theirs), "")
     return f"{type(error).__name__}: {error}{where}"
+
+
+@contextmanager
+def blaming(culprit: str, *, unless: Callable[[Exception], bool] = lambda error: False) -> Iterator[None]:
+    """Turn an exception in a user's code into a message that opens with `culprit` and gives the line."""
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, BenchError) or unless(error):
+            raise
+        raise BenchError(f"{culprit} {located(error)}") from error
 
 
 def explain(error: ValidationError) -> str:

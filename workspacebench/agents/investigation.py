@@ -10,6 +10,7 @@ from inspect_ai.solver import Generate, Solver, TaskState, solver
 from inspect_ai.tool import ToolDef
 
 from workspacebench._util.errors import BenchError
+from workspacebench._util.inspect_internals import plain_errors
 from workspacebench.agents.tools import read_subject
 from workspacebench.core.matching import Haystack
 from workspacebench.core.statistics import Observation
@@ -30,6 +31,7 @@ _OUTPUT_BYTES = 2**20
 
 
 @task
+@plain_errors()
 def hidden_concept(
     reader: str | None = None, subject: str = DEFAULT_SUBJECT, max_runs: int = 6, max_cells: int = 200, **options: Any
 ) -> Task:

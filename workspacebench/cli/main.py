@@ -8,14 +8,13 @@ import os
 import pkgutil
 import shlex
 import sys
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
 
 from workspacebench._util.assignments import parse_assignments
-from workspacebench._util.errors import BenchError, unknown
+from workspacebench._util.errors import RERUN, BenchError, unknown
 from workspacebench.core.layers import parse_layers
 from workspacebench.subject.spec import DEFAULT_SUBJECT, SMALL_SUBJECT, SubjectSpec
 from workspacebench.workflows import read as api
@@ -27,9 +26,19 @@ _layers = click.option(
     callback=lambda _, __, value: None if value is None else parse_layers(value),
     help="Such as 9,11,13. Default: the benchmark's eleven, at the same relative depth.",
 )
-_assignments = partial(
-    click.option, multiple=True, metavar="NAME=VALUE", callback=lambda _, __, values: parse_assignments(values)
-)
+
+
+def _assignments(*names: str, help: str) -> Any:
+    splits = "-M" in names or "-T" in names
+    return click.option(
+        *names,
+        multiple=True,
+        metavar="NAME=VALUE",
+        help=help,
+        callback=lambda _, __, values: parse_assignments(values, splits=splits),
+    )
+
+
 _model_args = _assignments("-M", "--model-args", "model_args", help="dtype, device, revision, or a reader's option.")
 _log_dir = click.argument("log_dir", type=click.Path(path_type=Path))
 _FOLDER = click.Path(path_type=Path, file_okay=False)
@@ -41,13 +50,15 @@ _FITTERS = {name: name for name in ("jlens", "tuned", "template", "sae")} | {"rl
 
 class _Commands(click.Group):
     def invoke(self, context: click.Context) -> Any:
-        """A library's own reads and writes can fail too, and that is no fault of ours to show a traceback for."""
+        """A user's mistake, or a read or write that failed, needs a message and no traceback."""
         try:
             return super().invoke(context)
+        except BenchError as error:
+            raise click.ClickException(error.message) from error
         except OSError as error:
             if error.errno in (None, errno.EPIPE):
                 raise
-            raise BenchError(f"{error}. Mend that, and run the same command again.") from error
+            raise click.ClickException(f"{error}. Mend that. {RERUN}") from error
 
 
 @click.group(cls=_Commands)
@@ -150,7 +161,7 @@ def read(
 @click.option("--out", type=click.Path(path_type=Path), help="A file, or for oracle a folder. Default: in the cache.")
 @_model_args
 def fit(reader: str, subject: str, out: Path | None, model_args: dict[str, Any], **settings: Any) -> None:
-    """Fit READER on a subject. If it is interrupted, the same command goes on."""
+    """Fit READER on a subject. If it stops, rerun it; finished work is kept."""
     spec = SubjectSpec.take_from(subject, model_args)
     for name in model_args:
         raise click.UsageError(f"-M takes dtype, device and revision here, not {name}.")
@@ -233,7 +244,7 @@ def cache(cleared: tuple[str, ...]) -> None:
 @_assignments("--model-role", "roles", help="grader, summarizer, or author, which writes variants of failed items.")
 @_model_args
 def adapt(**options: Any) -> None:
-    """Gate families on a subject, and freeze what survives. If it is interrupted, the same command goes on."""
+    """Gate families on a subject, and freeze what survives. If it stops, rerun it; finished work is kept."""
     from workspacebench.cli.adapt import run_adapt
 
     run_adapt(**options)
@@ -254,7 +265,7 @@ def adapt(**options: Any) -> None:
 @_assignments("--model-role", "roles", help="grader, summarizer or labeller, as ROLE=MODEL.")
 @_assignments("-M", "--model-args", "model_args", help="For every reader, or as LABEL.NAME=VALUE for one.")
 def run(**options: Any) -> None:
-    """Run readers on families, by default all. If it stops, the same command goes on."""
+    """Run readers on families, by default all. If it stops, rerun it; finished work is kept."""
     from workspacebench.cli.run import run_command
 
     run_command(**options)

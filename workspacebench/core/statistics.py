@@ -27,10 +27,11 @@ class Estimate:
 
 
 def wilson(rate: float, trials: float) -> Estimate:
-    shrink = 1 + _Z**2 / trials
-    centre = (rate + _Z**2 / (2 * trials)) / shrink
-    reach = _Z * math.sqrt(rate * (1 - rate) / trials + _Z**2 / (4 * trials**2)) / shrink
-    return Estimate(rate, max(0.0, min(rate, centre - reach)), min(1.0, max(rate, centre + reach)))
+    # SciPy's takes whole counts only. This import takes a second, which `--help` should not wait for.
+    from statsmodels.stats.proportion import proportion_confint
+
+    low, high = proportion_confint(rate * trials, trials, method="wilson")
+    return Estimate(rate, min(rate, float(low)), max(rate, float(high)))
 
 
 def rate(observations: Iterable[Observation]) -> Estimate | None:

@@ -12,6 +12,7 @@ from inspect_ai.scorer import Metric, SampleScore, Score, Scorer, Target, Value,
 from inspect_ai.solver import Generate, Solver, TaskState, solver
 
 from workspacebench._util.errors import BenchError
+from workspacebench._util.inspect_internals import plain_errors
 from workspacebench._util.markup import markdown_table
 from workspacebench._util.seeding import digest
 from workspacebench.core.layers import GRID, HEADLINE_LAYER, at_same_depth
@@ -125,6 +126,7 @@ def thresholds() -> Scorer:
 
 
 def _register(name: str) -> Callable[..., Task]:
+    @plain_errors()
     def feature_task(**arguments: Any) -> Task:
         return build_feature_task(name, arguments)
 

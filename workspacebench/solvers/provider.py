@@ -3,15 +3,12 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-import click
-import yaml
 from inspect_ai.model import ChatMessage, GenerateConfig, Model, ModelAPI, ModelOutput, get_model, modelapi
 from inspect_ai.tool import ToolChoice, ToolInfo
-from inspect_ai.util import resource
 from pydantic import BaseModel, ConfigDict, StringConstraints, ValidationError
 
-from workspacebench._util.assignments import parse_assignments
 from workspacebench._util.errors import BenchError, explain
+from workspacebench._util.inspect_internals import command_line_model_args, plain_errors
 from workspacebench.datasets.readout_files import exported_subject
 from workspacebench.subject.spec import DEFAULT_SUBJECT, SubjectSpec
 
@@ -41,6 +38,7 @@ class Lens(BaseModel):
 class LensAPI(ModelAPI):
     """Loads nothing, because `inspect score` rebuilds it too. The task's solvers do the reading."""
 
+    @plain_errors()
     def __init__(
         self,
         model_name: str,
@@ -84,7 +82,7 @@ def model_under_test() -> tuple[Model, Lens]:
     except ValueError as error:
         raise BenchError(_NO_READER) from error
     if str(model) == _NO_MODEL:
-        arguments = _command_line_model_args()
+        arguments = command_line_model_args()
         if not arguments.get("reader"):
             raise BenchError(_NO_READER)
         reader, subject = arguments.pop("reader"), arguments.pop("subject", None)
@@ -97,10 +95,3 @@ def model_under_test() -> tuple[Model, Lens]:
             "overrides INSPECT_EVAL_MODEL. A judge is chosen with --model-role grader=..."
         )
     return model, model.api.lens
-
-
-def _command_line_model_args() -> dict[str, Any]:
-    context = click.get_current_context(silent=True)
-    given = context.params if context else {}
-    from_file = yaml.safe_load(resource(given["model_config"], type="file")) if given.get("model_config") else {}
-    return {**(from_file or {}), **parse_assignments(given.get("m") or ())}

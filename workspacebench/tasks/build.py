@@ -10,6 +10,7 @@ from inspect_ai import Task, task
 from inspect_ai.dataset import MemoryDataset, Sample
 from inspect_ai.model import Model, model_roles
 
+from workspacebench._util.inspect_internals import plain_errors, will_score
 from workspacebench._util.seeding import digest
 from workspacebench.core.cases import Case
 from workspacebench.core.logs import RUN_KEY, Grading
@@ -91,8 +92,7 @@ def _samples_in_flight(source: Source) -> int:
 
 def _judges(family: Family, grading: Grading, source: Source) -> dict[str, Model]:
     """Set up now, so that a missing key stops the run before any weights load."""
-    context = click.get_current_context(silent=True)
-    roles = needed_roles(family, grading, source, is_scored=not (context and context.params.get("no_score")))
+    roles = needed_roles(family, grading, source, is_scored=will_score())
     judges = {role: role_model(role, family.grader) for role in roles}
     if source.grader_prepares:
         click.echo(f"{family.name}: before reading, {judges['grader']} will {source.grader_prepares}.", err=True)
@@ -112,6 +112,7 @@ def _sample(case: Case, grading: Grading, *, may_change: bool) -> Sample:
 
 def _register(family: Family) -> Callable[..., Task]:
     # Inspect only warns about an argument that a task does not name, so all are taken and checked here.
+    @plain_errors()
     def family_task(**arguments: Any) -> Task:
         return build_task(family, TaskArguments.parse(arguments))
 

@@ -8,6 +8,7 @@ from inspect_ai.solver import TaskState
 from pydantic import ValidationError
 
 from workspacebench._util.errors import BenchError, explain
+from workspacebench._util.inspect_internals import plain_errors
 from workspacebench._util.markup import code_span
 from workspacebench._util.seeding import digest
 from workspacebench.core.logs import Grading, stored_case, stored_reading
@@ -35,6 +36,10 @@ def rubric(judge: str | None = None, scoring: str | None = None, all_cells: bool
     """
 
     async def score(state: TaskState, target: Target) -> Score:
+        with plain_errors("score"):
+            return await scored(state)
+
+    async def scored(state: TaskState) -> Score:
         case, reading = stored_case(state.store), stored_reading(state.store)
         overrides = {
             "judge": judge or ("model" if "grader" in model_roles() else None),

@@ -11,7 +11,7 @@ from inspect_ai.model import Model, get_model
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress, TextColumn
 
-from workspacebench._util.errors import BenchError, Unsuited
+from workspacebench._util.errors import RERUN, BenchError, Unsuited
 from workspacebench._util.notices import say
 from workspacebench._util.storage import holding
 from workspacebench.core.logs import Run
@@ -72,11 +72,7 @@ def run_sweep(sweep: Sweep, log_dir: Path, caps: Caps, console: Console) -> None
         if meter.spent.calls:
             console.print(f"Spent in {log_dir}: {describe(meter.spent)}.")
     if problems:
-        raise BenchError(
-            "\n".join(
-                ["The sweep is not complete. Once this is mended, the same command does what is left:", *problems]
-            )
-        )
+        raise BenchError("\n".join(["The sweep is not complete, for these reasons:", *problems, f"Mend them. {RERUN}"]))
 
 
 def describe(spent: Spending) -> str:
@@ -122,9 +118,7 @@ def _take_turn(
                 display="none",
             )
         except OSError as error:
-            raise BenchError(
-                f"Cannot write the logs in {log_dir}: {error.strerror}. Make room, and the same command goes on."
-            ) from error
+            raise BenchError(f"Cannot write the logs in {log_dir}: {error.strerror}. Make room. {RERUN}") from error
     return logs
 
 

@@ -10,7 +10,7 @@ import torch
 from rich.console import Console
 from safetensors import SafetensorError
 
-from workspacebench._util.errors import BenchError
+from workspacebench._util.errors import RERUN, BenchError
 from workspacebench._util.records import read_json
 from workspacebench._util.seeding import digest
 from workspacebench._util.storage import write_text
@@ -55,9 +55,7 @@ def fit_oracle(subject: Subject, settings: FitSettings, out: Path | None, consol
     try:
         return training.run()
     except (OSError, SafetensorError) as error:
-        raise BenchError(
-            f"Cannot keep a checkpoint in {training.folder}: {error}. Make room, and the same command goes on."
-        ) from error
+        raise BenchError(f"Cannot keep a checkpoint in {training.folder}: {error}. Make room. {RERUN}") from error
 
 
 def _carrier(recipe: Recipe, centres: dict[int, list[float]]) -> Carrier:

@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager
 from contextvars import ContextVar
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from inspect_ai.model import ChatMessage, GenerateConfig, Model, ModelCost, Mode
 from pydantic import BaseModel, TypeAdapter
 
 from workspacebench._util.errors import BenchError
+from workspacebench._util.inspect_internals import Generate, wrap_attempts
 from workspacebench._util.storage import Memo
 
 SPENDING_FILE = "spending-v1.sqlite"
@@ -149,7 +151,7 @@ class Meter:
         return False
 
     def _capped(self, cause: str) -> BenchError:
-        return BenchError(f"Stopped: {cause}. Nothing is lost. The same command with a higher cap goes on.")
+        return BenchError(f"Stopped: {cause}. Rerun the command with a higher cap; finished work is kept.")
 
     def _save(self) -> bool:
         try:
@@ -174,21 +176,20 @@ def metering(meter: Meter) -> Iterator[None]:
 
 
 def attach_meter(model: Model) -> None:
-    """Beneath Inspect's retries and its queue for a connection, so each attempt counts, and only once it is due."""
-    if "generate" in vars(model.api):
-        return
-    generate, name = model.api.generate, str(model)
+    """Count each attempt at a call, at the moment when it is due."""
+    wrap_attempts(model, lambda generate: partial(_metered, str(model), generate))
 
-    async def metered(input: list[ChatMessage], tools: Any, tool_choice: Any, config: GenerateConfig) -> Any:
-        if (meter := current_meter()) is None:
-            return await generate(input, tools, tool_choice, config)
-        # No token is shorter than a byte.
-        schema = config.response_schema.model_dump_json() if config.response_schema else ""
-        tokens_in = _FRAMING_TOKENS + sum(len(text.encode()) for text in (schema, *(each.text for each in input)))
-        tokens_out = (config.max_tokens or 0) * (config.num_choices or 1)
-        return await meter.send(name, (tokens_in, tokens_out), lambda: generate(input, tools, tool_choice, config))
 
-    vars(model.api)["generate"] = metered
+async def _metered(
+    name: str, generate: Generate, input: list[ChatMessage], tools: Any, tool_choice: Any, config: GenerateConfig
+) -> Any:
+    if (meter := current_meter()) is None:
+        return await generate(input, tools, tool_choice, config)
+    # No token is shorter than a byte.
+    schema = config.response_schema.model_dump_json() if config.response_schema else ""
+    tokens_in = _FRAMING_TOKENS + sum(len(text.encode()) for text in (schema, *(each.text for each in input)))
+    tokens_out = (config.max_tokens or 0) * (config.num_choices or 1)
+    return await meter.send(name, (tokens_in, tokens_out), lambda: generate(input, tools, tool_choice, config))
 
 
 def _is_unbilled(outcome: object) -> bool:

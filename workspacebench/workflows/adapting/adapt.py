@@ -9,7 +9,7 @@ from pathlib import Path
 from inspect_ai.log import transcript
 from inspect_ai.model import Model
 
-from workspacebench._util.errors import BenchError
+from workspacebench._util.errors import RERUN, BenchError
 from workspacebench._util.seeding import digest
 from workspacebench._util.storage import write_text
 from workspacebench.core.cases import Case
@@ -143,8 +143,7 @@ class Port:
         prepared = stages.run(f"{source.family.name}-gate", cases, prepare)
         if failed := [case for case in prepared if case.unprepared]:
             raise BenchError(
-                f"{len(failed)} {source.family.name} items are not prepared, because {failed[0].unprepared}. "
-                "The same command tries them again."
+                f"{len(failed)} {source.family.name} items are not prepared, because {failed[0].unprepared}. {RERUN}"
             )
         return prepared
 

@@ -10,7 +10,7 @@ from inspect_ai.dataset import Sample
 from inspect_ai.model import Model
 from inspect_ai.solver import Generate, Solver, TaskState, solver
 
-from workspacebench._util.errors import BenchError
+from workspacebench._util.errors import RERUN, BenchError
 from workspacebench.core.cases import Case
 from workspacebench.tasks.build import SAMPLES_IN_FLIGHT
 
@@ -51,5 +51,5 @@ class Stages:
         )
         if not logs or logs[0].status != "success":
             cause = logs[0].error.message if logs and logs[0].error else "it was interrupted"
-            raise BenchError(f"{name} stopped: {cause}\nThe same command goes on from here.")
+            raise BenchError(f"{name} stopped: {cause}\n{RERUN}")
         return [outcomes[item_id] for item_id in by_id]

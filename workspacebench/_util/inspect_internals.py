@@ -1,0 +1,55 @@
+"""Everything that this package needs from Inspect and for which Inspect has no public way.
+
+`tests/test_inspect_internals.py` checks each of these, and `pyproject.toml` bounds Inspect's version.
+"""
+
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import click
+import yaml
+from inspect_ai.model import Model
+from inspect_ai.util import resource
+
+from workspacebench._util.assignments import parse_assignments
+from workspacebench._util.errors import BenchError
+
+Generate = Callable[..., Awaitable[Any]]
+
+
+def _inspect_command() -> click.Context | None:
+    context = click.get_current_context(silent=True)
+    return context if context and context.command.callback.__module__.startswith("inspect_ai.") else None
+
+
+def command_line_model_args() -> dict[str, Any]:
+    """Return the values of `-M` and `--model-config`, which Inspect discards unless `--model` is given too."""
+    given = context.params if (context := _inspect_command()) else {}
+    from_file = yaml.safe_load(resource(given["model_config"], type="file")) if given.get("model_config") else {}
+    return {**(from_file or {}), **parse_assignments(given.get("m") or ())}
+
+
+def will_score() -> bool:
+    """A task is not told of `--no-score`, under which it needs no judge's key."""
+    return not ((context := _inspect_command()) and context.params.get("no_score"))
+
+
+@contextmanager
+def plain_errors(command: str | None = None) -> Iterator[None]:
+    """Inspect's commands print a traceback for any exception but click's. `command` limits this to one of them."""
+    try:
+        yield
+    except BenchError as error:
+        if (context := _inspect_command()) and command in (None, context.command.name):
+            raise click.ClickException(error.message) from error
+        raise
+
+
+def wrap_attempts(model: Model, wrapper: Callable[[Generate], Generate]) -> None:
+    """Wrap each attempt at a call, beneath Inspect's retries and its queue for a connection.
+
+    A cap must settle every attempt that it allowed, and Inspect's hooks do not report one that raised.
+    """
+    if "generate" not in vars(model.api):
+        vars(model.api)["generate"] = wrapper(model.api.generate)
