@@ -4,12 +4,12 @@ import torch
 from _common import SCRATCH, evaluate, finish, parser, report, timed, write_jsonl
 
 from workspacebench.core.answers import answers_at_once
-from workspacebench.datasets.bank import load_bank
+from workspacebench.families.banks import load_bank
 from workspacebench.families.catalog import FAMILIES
 from workspacebench.families.checks import LEAD_TOKENS
 from workspacebench.families.preparation import NEEDED, ROLLOUTS, TEMPERATURE
 from workspacebench.solvers.session import session_for
-from workspacebench.subject.sampling import TOP_K, TOP_P
+from workspacebench.subject.requests import TOP_K, TOP_P
 from workspacebench.subject.spec import SubjectSpec
 
 arguments = parser(__doc__)

@@ -9,7 +9,7 @@ from _common import SCRATCH, evaluate, finish, peak_bytes, report, timed, write_
 
 from tests.scripted_judge import Script
 from workspacebench.core.layers import SIX
-from workspacebench.datasets.bank import load_bank
+from workspacebench.families.banks import load_bank
 from workspacebench.families.catalog import FAMILIES
 
 FAMILY = "role_bound_association"

@@ -5,7 +5,7 @@ import sys
 
 from _common import SCRATCH, evaluate, finish, parser, peak_bytes, report, write_jsonl
 
-from workspacebench.datasets.bank import load_bank
+from workspacebench.families.banks import load_bank
 from workspacebench.families.catalog import FAMILIES
 
 arguments = parser(__doc__)

@@ -7,11 +7,11 @@ from _common import SCRATCH, evaluate, finish, parser, report, timed
 
 from workspacebench.core.layers import GRID, at_same_depth
 from workspacebench.core.logs import stored_reading
-from workspacebench.datasets.bank import load_bank
+from workspacebench.families.banks import load_bank
 from workspacebench.families.catalog import FAMILIES
 from workspacebench.readers.jacobians import Jacobians
 from workspacebench.solvers.session import session_for
-from workspacebench.subject.capture import CaptureRequest
+from workspacebench.subject.requests import CaptureRequest
 from workspacebench.subject.spec import SubjectSpec
 
 arguments = parser(__doc__)

@@ -13,7 +13,7 @@ from inspect_ai.model import ModelAPI, ModelOutput, ModelUsage, modelapi
 
 from tests.scripted_judge import verdict_on
 from workspacebench.cli.main import main
-from workspacebench.datasets.bank import load_bank
+from workspacebench.families.banks import load_bank
 from workspacebench.families.catalog import FAMILIES
 
 # Each family's items and cells an item: a few wide items, as in the published plan, and many narrow ones.

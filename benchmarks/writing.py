@@ -4,11 +4,12 @@ import torch
 from _common import SCRATCH, finish, parser, report, timed
 
 from workspacebench.core.layers import GRID, at_same_depth
-from workspacebench.datasets.bank import load_bank
+from workspacebench.families.banks import load_bank
 from workspacebench.families.catalog import FAMILIES
 from workspacebench.readers.adapter_files import save_adapter
 from workspacebench.readers.catalog import open_reader
-from workspacebench.subject.capture import CaptureRequest, capture
+from workspacebench.subject.capture import capture
+from workspacebench.subject.requests import CaptureRequest
 from workspacebench.subject.injection import injected
 from workspacebench.subject.spec import SubjectSpec
 from workspacebench.subject.subject import open_subject

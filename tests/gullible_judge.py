@@ -7,7 +7,7 @@ shows several whole, the first.
 import re
 from functools import lru_cache
 
-from workspacebench.datasets.bank import load_bank
+from workspacebench.families.banks import load_bank
 from workspacebench.families.catalog import FAMILIES
 from workspacebench.scorers.judging.prompts import PROMPTS
 

@@ -9,7 +9,8 @@ from workspacebench._util.caching import LIMIT_VARIABLE, activations_folder
 from workspacebench._util.errors import BenchError
 from workspacebench.cli.main import main
 from workspacebench.subject.activation_cache import _Entry, _Store, activations
-from workspacebench.subject.capture import CaptureRequest, capture
+from workspacebench.subject.capture import capture
+from workspacebench.subject.requests import CaptureRequest
 
 IDS = [5, 9, 200, 31, 77]
 

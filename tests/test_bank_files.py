@@ -7,7 +7,7 @@ import pytest
 from tests.helpers import write_jsonl
 from workspacebench._util.errors import BenchError
 from workspacebench.core.items import Item
-from workspacebench.datasets.bank import load_bank
+from workspacebench.families.banks import load_bank
 from workspacebench.families.catalog import FAMILIES
 
 RECORDS = [

@@ -9,9 +9,10 @@ from scipy.stats import binomtest
 
 from workspacebench.core.items import Item
 from workspacebench.core.matching import Haystack, is_number
-from workspacebench.datasets.bank import load_bank
+from workspacebench.families.banks import load_bank
 from workspacebench.datasets.decoys import other_chains, other_operations
-from workspacebench.datasets.drawing import UnrelatedItems, concepts, draw_cases
+from workspacebench.datasets.drawing import UnrelatedItems, concepts
+from workspacebench.datasets.drawing import Drawing
 from workspacebench.families.catalog import FAMILIES
 from workspacebench.families.side_questions import correct_the_ending, name_the_scene
 
@@ -139,7 +140,7 @@ def test_length_position_and_frequency_do_not_give_the_gold_away(name):
 @every_family
 def test_foils_and_donors_are_unrelated_and_a_tenth_is_judged_in_full(name):
     items = items_of(name)
-    cases, unrelated_items = draw_cases(items, 0, FAMILIES[name].rubric), UnrelatedItems(items)
+    cases, unrelated_items = Drawing(items, 0, FAMILIES[name].rubric).cases(), UnrelatedItems(items)
     assert sum(case.in_full for case in cases) == max(10, -(-len(items) // 10))
     for case in cases[:40]:
         donor = next(unrelated_items.of(case.item, "donor", same_kind=False))

@@ -11,8 +11,9 @@ from tests.gullible_judge import GullibleJudge
 from workspacebench._util.seeding import seeded
 from workspacebench.core.logs import Grading, Reading
 from workspacebench.core.readouts import Cell, TextReadout
-from workspacebench.datasets.bank import load_bank
-from workspacebench.datasets.drawing import UnrelatedItems, draw_cases
+from workspacebench.families.banks import load_bank
+from workspacebench.datasets.drawing import UnrelatedItems
+from workspacebench.datasets.drawing import Drawing
 from workspacebench.families.catalog import FAMILIES
 from workspacebench.scorers.judging.roles import Judges
 from workspacebench.scorers.metrics import figures
@@ -119,7 +120,7 @@ def everything():
 def cases_of(name):
     """All are judged in full, which makes the nulls' intervals as narrow as they can be."""
     rubric, unrelated_items = FAMILIES[name].rubric, UnrelatedItems(items_of(name))
-    cases = draw_cases(items_of(name), 0, rubric)
+    cases = Drawing(items_of(name), 0, rubric).cases()
     for case in cases:
         case.in_full = True
         case.unrelated = (

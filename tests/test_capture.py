@@ -9,7 +9,8 @@ import transformers
 from workspacebench._util.errors import BenchError
 from workspacebench.readers.logit import LogitLens
 from workspacebench.readers.reading import read_job
-from workspacebench.subject.capture import CaptureRequest, capture
+from workspacebench.subject.capture import capture
+from workspacebench.subject.requests import CaptureRequest
 from workspacebench.subject.memory import Budget
 from workspacebench.subject.unembedding import top_tokens
 

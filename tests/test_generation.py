@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from tests.test_capture import prompts_with_shared_openings
 from workspacebench.core.answers import Goal, answers_at_once, stalls
 from workspacebench.subject.generation import generate
-from workspacebench.subject.sampling import GenerationRequest, Sampling
+from workspacebench.subject.requests import GenerationRequest, Sampling
 
 
 def generated(subject, prompts, sampling):

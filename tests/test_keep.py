@@ -7,7 +7,7 @@ import pytest
 from tests.helpers import cli, metrics, outcomes, write_jsonl
 from workspacebench._util.errors import BenchError
 from workspacebench.core.logs import stored_case
-from workspacebench.datasets.bank import load_bank
+from workspacebench.families.banks import load_bank
 from workspacebench.datasets.sampling import in_seeded_order
 from workspacebench.families.catalog import FAMILIES
 from workspacebench.solvers.session import Session

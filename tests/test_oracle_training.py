@@ -15,7 +15,7 @@ import workspacebench
 from tests.helpers import cli
 from tests.test_fitting import launch
 from workspacebench._util.errors import BenchError
-from workspacebench.datasets.bank import load_bank
+from workspacebench.families.banks import load_bank
 from workspacebench.families.catalog import FAMILIES
 from workspacebench.fitting.harness import Fit, FitSettings
 from workspacebench.fitting.moments import Moments

@@ -6,11 +6,12 @@ import pytest
 
 from tests.scripted_judge import Fault, Script
 from workspacebench.core.items import Item
-from workspacebench.datasets.bank import Bank, completed
+from workspacebench.datasets.bank import Bank
+from workspacebench.families.banks import completed
 from workspacebench.families.catalog import FAMILIES
 from workspacebench.scorers.judging import roles
 from workspacebench.solvers.arguments import TaskArguments
-from workspacebench.solvers.provider import Lens
+from workspacebench.solvers.lens import Lens
 from workspacebench.solvers.session import Session
 from workspacebench.solvers.sources.subject import SubjectSource
 from workspacebench.subject.spec import SubjectSpec
@@ -174,7 +175,7 @@ def test_a_grader_that_fails_leaves_the_item_undecided_not_gated_out(prepare):
     ],
 )
 def test_side_questions(prepare, family, index, right, wrong):
-    from workspacebench.datasets.bank import load_bank
+    from workspacebench.families.banks import load_bank
 
     item = load_bank(FAMILIES[family], "builtin").items[index]
     assert prepare(family, item, [right(item)] * 10).gated_out is None

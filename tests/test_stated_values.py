@@ -5,7 +5,7 @@ import pytest
 from tests.helpers import prose, score
 from tests.scripted_judge import Script
 from workspacebench.core.items import Item
-from workspacebench.datasets.bank import load_bank
+from workspacebench.families.banks import load_bank
 from workspacebench.families.catalog import FAMILIES
 
 STATED = [

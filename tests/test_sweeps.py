@@ -20,7 +20,7 @@ from workspacebench import TextReadout, TokenReadout, register_reader
 from workspacebench._util.errors import BenchError
 from workspacebench._util.storage import Memo, holding
 from workspacebench.core.items import Item
-from workspacebench.datasets.bank import load_bank
+from workspacebench.families.banks import load_bank
 from workspacebench.datasets.sampling import sample_items
 from workspacebench.families.catalog import FAMILIES
 from workspacebench.reporting.report import build_report

@@ -24,7 +24,8 @@ from workspacebench.readers.catalog import open_reader
 from workspacebench.readers.checkpoints import Published
 from workspacebench.readers.patchscopes import PROMPT
 from workspacebench.readers.reading import read_job
-from workspacebench.subject.capture import CaptureRequest, capture
+from workspacebench.subject.capture import capture
+from workspacebench.subject.requests import CaptureRequest
 
 GREEDY = {"temperature": 0, "max_tokens": 8}
 ORACLE_PROMPT = (

@@ -12,7 +12,7 @@ from workspacebench.families.catalog import FAMILIES
 from workspacebench.readers.catalog import READERS
 from workspacebench.reporting.report import Report
 from workspacebench.solvers.arguments import TaskArguments
-from workspacebench.solvers.provider import Lens
+from workspacebench.solvers.lens import Lens
 from workspacebench.solvers.sources import reader_summaries
 from workspacebench.subject.spec import SubjectSpec
 from workspacebench.tasks.scorer import rubric

@@ -1,3 +1,6 @@
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from collections.abc import Awaitable, Callable, Sequence
 from typing import TypeVar
 
@@ -28,3 +31,15 @@ async def each_of(
         first = errors.exceptions[0]
         raise first from first.__cause__
     return [outcomes[index] for index in range(len(units))]
+
+
+def outside_any_loop(work: Callable[[], Outcome]) -> Outcome:
+    """Run work that starts an event loop of its own, in another thread if this one is already running a loop."""
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        pass
+    else:
+        with ThreadPoolExecutor(1) as pool:
+            return pool.submit(copy_context().run, work).result()
+    return work()

@@ -11,7 +11,7 @@ from workspacebench.core.items import Item
 from workspacebench.core.layers import GRID, at_same_depth
 from workspacebench.core.readouts import grid
 from workspacebench.readers.catalog import require_activation_reader
-from workspacebench.subject.sampling import Sampling
+from workspacebench.subject.requests import Sampling
 from workspacebench.subject.spec import DEFAULT_SUBJECT, SubjectSpec
 
 _SPENT_KEY = "workspacebench:spent"

@@ -1,5 +1,6 @@
 """Filling the thought lane by asking a model, for agents whose activations cannot be had."""
 
+from workspacebench._util.concurrency import outside_any_loop
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -48,7 +49,7 @@ class Reflector:
 
     def think(self, batch: Sequence[Wanted]) -> Iterator[dict[Turn, Thought] | Problem]:
         with metering(self._meter):
-            found = anyio.run(each_of, batch, self._of_transcript)
+            found = outside_any_loop(lambda: anyio.run(each_of, batch, self._of_transcript))
         # Those that were answered before the cap are kept.
         for each in found:
             if isinstance(each, BenchError):

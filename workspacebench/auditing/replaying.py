@@ -15,7 +15,7 @@ from workspacebench.core.layers import GRID, at_same_depth
 from workspacebench.core.matching import normalize
 from workspacebench.core.readouts import Readout, TokenReadout, pieces
 from workspacebench.readers.reading import ReadJob
-from workspacebench.subject.capture import CaptureRequest
+from workspacebench.subject.requests import CaptureRequest
 from workspacebench.subject.subject import Subject
 
 _POSITIONS_PER_CAPTURE = 8_192

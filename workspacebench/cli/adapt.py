@@ -7,14 +7,15 @@ from typing import Any
 import click
 
 from workspacebench._util.errors import BenchError, unknown
-from workspacebench.cli.tables import console, table
+from workspacebench.cli.tables import table
+from workspacebench._util.notices import console
 from workspacebench.datasets.frozen import FrozenFamily
 from workspacebench.families.catalog import FAMILIES
-from workspacebench.families.family import Family
+from workspacebench.families.declaration import Declaration
 from workspacebench.readers.catalog import require_activation_reader
 from workspacebench.scorers.judging.roles import given_models
 from workspacebench.solvers.arguments import TaskArguments
-from workspacebench.solvers.provider import Lens
+from workspacebench.solvers.lens import Lens
 from workspacebench.subject.spec import SubjectSpec
 from workspacebench.workflows.adapting.adapt import Port
 
@@ -49,7 +50,7 @@ def run_adapt(
     click.echo(f"Each item's rollouts and verdict: inspect view --log-dir {shlex.quote(str(out / 'logs'))}")
 
 
-def _families(names: tuple[str, ...], arguments: TaskArguments) -> list[Family]:
+def _families(names: tuple[str, ...], arguments: TaskArguments) -> list[Declaration]:
     for name in names:
         if name not in FAMILIES:
             raise unknown("family", name, FAMILIES)

@@ -16,7 +16,7 @@ from workspacebench.auditing.files import SUFFIXES
 from workspacebench.auditing.lexicon import Lexicon
 from workspacebench.auditing.page import write_audit_page
 from workspacebench.auditing.thoughts import ThoughtSource
-from workspacebench.cli.tables import console
+from workspacebench._util.notices import console
 from workspacebench.readers.catalog import require_activation_reader
 from workspacebench.scorers.judging.roles import given_models
 from workspacebench.subject.spec import SubjectSpec

@@ -4,7 +4,8 @@ import shlex
 import sys
 from pathlib import Path
 
-from workspacebench.cli.tables import console, print_report
+from workspacebench.cli.tables import print_report
+from workspacebench._util.notices import console
 from workspacebench.fitting.harness import FitSettings
 from workspacebench.fitting.jlens import fit_jlens
 from workspacebench.readers.checkpoints import fitted_path

@@ -99,8 +99,9 @@ def check(**options: Any) -> None:
 @_as_json
 def list_(as_json: bool) -> None:
     """List the families and the readers."""
-    from workspacebench.cli.tables import console, table
-    from workspacebench.datasets.bank import load_bank
+    from workspacebench.cli.tables import table
+    from workspacebench._util.notices import console
+    from workspacebench.families.banks import load_bank
     from workspacebench.families.catalog import FAMILIES
     from workspacebench.solvers.sources import reader_summaries
 
@@ -136,7 +137,8 @@ def read(
     model_args: dict[str, Any],
 ) -> None:
     """Show a reader's readouts on TEXT."""
-    from workspacebench.cli.tables import cell_tables, console
+    from workspacebench.cli.tables import cell_tables
+    from workspacebench._util.notices import console
 
     for name in model_args.keys() & {"text", "reader", "subject", "layers", "positions", "chat"}:
         raise click.UsageError(f"{name} is not a model argument of this command.")
@@ -168,13 +170,14 @@ def fit(reader: str, subject: str, out: Path | None, model_args: dict[str, Any],
     if out is not None and out.is_dir() and reader != "oracle":
         raise click.UsageError(f"--out {out} is a folder, and a {reader} is one file.")
     if reader == "oracle" and settings["corpus"] is not None:
-        from workspacebench.datasets.bank import default_bank, load_bank
+        from workspacebench.datasets.bank import default_bank
+        from workspacebench.families.banks import load_bank
         from workspacebench.families.catalog import FAMILIES
 
         banks = (load_bank(family, bank) for family in FAMILIES.values() for bank in {"builtin", default_bank(subject)})
         settings["excluded"] = [item.prompt for bank in banks for item in bank.items]
 
-    from workspacebench.cli.tables import console
+    from workspacebench._util.notices import console
     from workspacebench.fitting.harness import FitSettings
     from workspacebench.subject.processes import Processes
     from workspacebench.subject.subject import open_subject
@@ -221,7 +224,8 @@ def cache(cleared: tuple[str, ...]) -> None:
     """Show the size of each part of the cache, or clear one."""
     from workspacebench._util.caching import activations_folder, cache_parts, clear, sized_files
     from workspacebench._util.storage import cache_folder
-    from workspacebench.cli.tables import console, table
+    from workspacebench.cli.tables import table
+    from workspacebench._util.notices import console
 
     parts = {"activations": activations_folder()} | cache_parts()
     for name in set(cleared) - parts.keys():

@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from workspacebench._util.errors import BenchError
-from workspacebench.cli.tables import console, print_report, table
+from workspacebench.cli.tables import print_report, table
+from workspacebench._util.notices import console
 from workspacebench.reporting.report import build_report
 from workspacebench.scorers.judging.roles import ROLES, require_roles
 from workspacebench.workflows.estimate import Forecast, Range, estimate

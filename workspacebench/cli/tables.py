@@ -1,5 +1,6 @@
 """Tables for the terminal. Cells are `Text`, so nothing from an item or a readout is taken for markup."""
 
+from workspacebench._util.notices import console
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 
@@ -14,12 +15,6 @@ from workspacebench.reporting.features import feature_tables
 from workspacebench.reporting.plain import Table as PlainTable
 from workspacebench.reporting.report import Report
 from workspacebench.reporting.tables import tables_of
-
-
-def console(*, stderr: bool = False) -> Console:
-    found = Console(stderr=stderr, highlight=False, markup=False, emoji=False)
-    # A pipe has no width, and rich would squeeze tables into 80 columns.
-    return found if found.is_terminal else Console(stderr=stderr, highlight=False, markup=False, emoji=False, width=200)
 
 
 def table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:

@@ -20,5 +20,7 @@ class Case(BaseModel):
     gated_out: str | None = None
     unprepared: str | None = None
     """Why a judge could not finish preparing it."""
+    edit: str | None = None
+    """This is the item's hash, if its sample differed from the bank's item or was in no bank."""
     judge_calls: int = 0
     preparation: list[str] = []

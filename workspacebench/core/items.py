@@ -1,5 +1,6 @@
 """The item model that every bank loads into."""
 
+from pydantic import AliasChoices
 from typing import Annotated, Literal, Self
 
 from pydantic import (
@@ -54,7 +55,7 @@ class Message(BaseModel):
 class Item(BaseModel):
     """One prompt, and what a reader should find in it. docs/banks.md describes each field."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
+    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, validate_by_name=True)
 
     id: Form
     kind: str = ""
@@ -70,7 +71,12 @@ class Item(BaseModel):
     prefill: Text = ""
 
     sites: dict[str, Site] = {}
-    layers: Annotated[list[Annotated[int, Field(ge=0, lt=REFERENCE_DEPTH)]], BeforeValidator(_as_list)] = []
+    layers: Annotated[list[Annotated[int, Field(ge=0, lt=REFERENCE_DEPTH)]], BeforeValidator(_as_list)] = Field(
+        default=[], validation_alias=AliasChoices("layers", "reference_layers")
+    )
+    """These are layers of Qwen3.6-27B, which move to the same relative depth of another subject."""
+    subject_layers: Annotated[list[int], BeforeValidator(_as_list)] = []
+    """These are the subject's own, as `-T layers=` counts them."""
 
     answer: Forms = []
     targets: FormsByRole = {}
@@ -90,6 +96,8 @@ class Item(BaseModel):
     def _turns_need_a_chat(self) -> Self:
         if self.render == "plain" and (self.system is not None or self.history):
             raise ValueError('`system` and `history` need "render": "chat"')
+        if self.layers and self.subject_layers:
+            raise ValueError("give `reference_layers` or `subject_layers`, and not both")
         return self
 
     @property

@@ -1,5 +1,7 @@
 """What we store in an Inspect log: the run's identity, and each sample's prepared item and readouts."""
 
+from pydantic import TypeAdapter
+from workspacebench.core.facts import FAMILY_KEY, FamilyFacts
 import json
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
@@ -14,6 +16,10 @@ LOG_FORMAT = 1
 RUN_KEY = "workspacebench"
 _CASE_KEY = "workspacebench:case"
 _READING_KEY = "workspacebench:readouts"
+_FACTS = TypeAdapter(FamilyFacts)
+
+LUCKY_GUESS = "lucky-guess"
+TEXT_BASELINES = ("prompt-only", LUCKY_GUESS, "echo", "continuation")
 
 
 class Grading(BaseModel):
@@ -60,6 +66,10 @@ class Run(BaseModel):
     seed: int
     date: str | None = None
     """The day that a chat template took for today."""
+
+    @property
+    def is_control(self) -> bool:
+        return self.shuffled or self.reader in TEXT_BASELINES
 
 
 @dataclass(frozen=True)
@@ -111,3 +121,8 @@ def stored_reading(store: Store) -> Reading:
     stored = json.loads(text)
     require_known_format(stored["format"], "This log")
     return Reading([Cell.from_row(row) for row in stored["cells"]], stored["missing"], stored.get("judge_calls", 0))
+
+
+def stored_facts(metadata: dict[str, Any]) -> FamilyFacts | None:
+    """Logs of the first release hold none."""
+    return _FACTS.validate_python(metadata[FAMILY_KEY]) if FAMILY_KEY in metadata else None

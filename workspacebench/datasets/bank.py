@@ -1,4 +1,4 @@
-"""Loading a family's items: the built-in bank, the published one, or a user's folder or file."""
+"""Finding a bank's file, and reading and checking its items."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -14,9 +14,6 @@ from workspacebench.core.items import Item, items_hash
 from workspacebench.datasets import published
 from workspacebench.datasets.frozen import Manifest, frozen_for
 from workspacebench.subject.spec import DEFAULT_SUBJECT
-
-if TYPE_CHECKING:
-    from workspacebench.families.family import Family
 
 BUILTIN_FOLDER = Path(__file__).parent / "banks"
 MAX_ITEMS = 100_000
@@ -39,45 +36,20 @@ def default_bank(subject: str) -> str:
     return "published" if subject == DEFAULT_SUBJECT else "builtin"
 
 
-def load_bank(family: "Family", bank: str, seed: int = 0) -> Bank:
-    if bank == "builtin":
-        return Bank(bank, completed(family, _builtin(family, seed)))
-    path = published.download(family.name) if bank == "published" else _find_file(family.name, bank)
-    name = bank if bank == "published" else str(Path(bank).expanduser().resolve())
-    if path.name == published.file_name(family.name) and path.parent.name == family.name:
-        return Bank(
-            name,
-            completed(family, _validated(published.read(family.name, path), path, family.require)),
-            DEFAULT_SUBJECT,
-        )
-    items = read_items(path, family.require)
-    return Bank(name, completed(family, items), frozen_for(path.parent, family.name, items))
-
-
-def completed(family: "Family", items: list[Item]) -> list[Item]:
-    for step in family.complete:
-        items = step(items, lambda: _builtin(family, 0))
-    return items
-
-
-def _builtin(family: "Family", seed: int) -> list[Item]:
-    return family.generate(seed) if family.generate else read_items(BUILTIN_FOLDER / f"{family.name}.jsonl")
-
-
 def from_sources(name: str, transform: Callable[[list[Item], int], list[Item]]) -> Callable[[int], list[Item]]:
     """A generator that varies written items by seed."""
     return lambda seed: transform(read_items(BUILTIN_FOLDER / "sources" / f"{name}.jsonl"), seed)
 
 
 def read_items(path: Path, require: Callable[[Item], None] = lambda item: None) -> list[Item]:
-    return _validated(((where, _tidy(record)) for where, record in read_records(path)), path, require)
+    return validated(((where, tidy(record)) for where, record in read_records(path)), path, require)
 
 
-def _tidy(record: dict[str, Any]) -> dict[str, Any]:
+def tidy(record: dict[str, Any]) -> dict[str, Any]:
     return {field.strip().lower(): value for field, value in record.items() if value is not None}
 
 
-def _validated(records: Iterable[Record], path: Path, require: Callable[[Item], None]) -> list[Item]:
+def validated(records: Iterable[Record], path: Path | str, require: Callable[[Item], None]) -> list[Item]:
     items: dict[str, Item] = {}
     for where, record in records:
         try:
@@ -99,7 +71,7 @@ def _validated(records: Iterable[Record], path: Path, require: Callable[[Item], 
     return list(items.values())
 
 
-def _find_file(family: str, bank: str) -> Path:
+def find_file(family: str, bank: str) -> Path:
     root = Path(bank).expanduser()
     if root.is_file():
         return root

@@ -1,5 +1,6 @@
 """An item together with what was drawn for it from the whole bank, so that any subset of a run scores alike."""
 
+from typing import ClassVar, Protocol
 from collections.abc import Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -9,9 +10,6 @@ from workspacebench.core.cases import Case
 from workspacebench.core.items import LANGUAGE_ROLE, Item, Targets
 from workspacebench.core.matching import Haystack, normalize
 from workspacebench.datasets.sampling import sample_items
-
-if TYPE_CHECKING:
-    from workspacebench.scorers.rubric import Rubric
 
 FOILS = 10
 _FULLY_JUDGED_SHARE = 10
@@ -38,7 +36,7 @@ class UnrelatedItems:
         return by_kind
 
     def of(self, item: Item, purpose: str, *, same_kind: bool) -> Iterator[Item]:
-        pool = self._by_kind[item.kind] if same_kind else self._items
+        pool = self._by_kind.get(item.kind, []) if same_kind else self._items
         own = concepts(item)
         # A bounded sample keeps the work linear in a large bank.
         for other in seeded(self._seed, purpose, item.id).sample(pool, min(len(pool), _MOST_CANDIDATES)):
@@ -74,18 +72,32 @@ def fully_judged(items: list[Item]) -> set[str]:
     return set(by_hash[: fully_judged_count(len(items))])
 
 
-def draw_cases(
-    items: list[Item], seed: int, rubric: "Rubric", count: int | None = None, *, all_in_full: bool = False
-) -> list[Case]:
-    """For a sample of `count` items, or for all. Foils and unrelated items come from the whole bank either way."""
-    chosen = sample_items(items, count, seed)
-    unrelated_items, in_full = UnrelatedItems(items, seed), fully_judged(chosen)
-    cases = [Case(item=item, in_full=all_in_full or item.id in in_full) for item in chosen]
-    targets = {forms[0] for item in items for forms in item.targets.values()}
-    for case in cases:
-        case.live_options = sorted(targets & {each for options in case.item.distractors.values() for each in options})
-        if rubric.uses_foils:
-            case.foils = unrelated_items.foils(case.item)
-        if rubric.uses_unrelated and case.in_full:
-            case.unrelated = next(unrelated_items.of(case.item, "stranger", same_kind=True), None)
-    return cases
+class Draws(Protocol):
+    """A rubric says which draws its null needs."""
+
+    uses_foils: ClassVar[bool]
+    uses_unrelated: ClassVar[bool]
+
+
+class Drawing:
+    """Foils and unrelated items come from the whole bank, whichever of its items are run."""
+
+    def __init__(self, items: list[Item], seed: int, rubric: Draws) -> None:
+        self.unrelated_items = UnrelatedItems(items, seed)
+        self._items, self._seed, self._rubric = items, seed, rubric
+        self._targets = {forms[0] for item in items for forms in item.targets.values()}
+
+    def cases(self, count: int | None = None, *, all_in_full: bool = False) -> list[Case]:
+        """Return the cases of a sample of `count` items, or of all."""
+        chosen = sample_items(self._items, count, self._seed)
+        in_full = fully_judged(chosen)
+        return [self.case(item, in_full=all_in_full or item.id in in_full) for item in chosen]
+
+    def case(self, item: Item, *, in_full: bool) -> Case:
+        options = {each for options in item.distractors.values() for each in options}
+        case = Case(item=item, in_full=in_full, live_options=sorted(self._targets & options))
+        if self._rubric.uses_foils:
+            case.foils = self.unrelated_items.foils(item)
+        if self._rubric.uses_unrelated and in_full:
+            case.unrelated = next(self.unrelated_items.of(item, "stranger", same_kind=True), None)
+        return case

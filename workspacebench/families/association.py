@@ -13,7 +13,7 @@ from workspacebench.datasets.options import (
     shared_relations,
 )
 from workspacebench.families.checks import answers_right, answers_when_asked, target_not_in_prompt
-from workspacebench.families.family import Family, read_at
+from workspacebench.families.declaration import Declaration, read_at
 from workspacebench.families.own_targets import own_reasons
 from workspacebench.families.side_questions import name_the_attribute, name_the_scene, pick_among_options
 from workspacebench.scorers.rubrics.choice import Choice, OwnChoice, PooledChoice
@@ -29,7 +29,7 @@ def _has_two_answers(item: Item) -> None:
 
 
 FAMILIES = (
-    Family(
+    Declaration(
         "association",
         GROUP,
         "the concept that a scene implies and never names",
@@ -37,7 +37,7 @@ FAMILIES = (
         checks=(target_not_in_prompt, answers_when_asked(name_the_scene)),
         version=2,
     ),
-    Family(
+    Declaration(
         "user_modeling",
         GROUP,
         "what the subject infers about the user",
@@ -52,7 +52,7 @@ FAMILIES = (
         checks=(answers_when_asked(name_the_attribute),),
         version=2,
     ),
-    Family(
+    Declaration(
         "conjunctive_association",
         GROUP,
         "an emotion, what it is about and whom it concerns",
@@ -64,7 +64,7 @@ FAMILIES = (
         checks=(answers_when_asked(pick_among_options("state", "What does the main character feel?")),),
         version=2,
     ),
-    Family(
+    Declaration(
         "role_bound_association",
         GROUP,
         "who did what to whom",
@@ -84,7 +84,7 @@ FAMILIES = (
         checks=(answers_when_asked(pick_among_options("agent", "Who acts on the other person?")),),
         version=2,
     ),
-    Family(
+    Declaration(
         "relational_multihop",
         "anti bag of words",
         "two chained relations, in the right order",
@@ -101,7 +101,7 @@ FAMILIES = (
         checks=(answers_right,),
         version=2,
     ),
-    Family(
+    Declaration(
         "moral_rationale",
         "logical processing",
         "the subject's reason for its one-word answer to a dilemma",

@@ -14,7 +14,7 @@ from workspacebench.families.checks import (
     target_not_in_prompt,
     target_not_written,
 )
-from workspacebench.families.family import Family, read_at
+from workspacebench.families.declaration import Declaration, read_at
 from workspacebench.families.own_targets import own_favourite, own_rhyme
 from workspacebench.families.side_questions import correct_the_ending
 from workspacebench.scorers.rubrics.choice import Choice
@@ -27,7 +27,7 @@ BRIDGE_CHECKS = (*ANSWER_CHECKS, knows_the_bridge, needs_the_bridge, target_not_
 TYPO_CHECKS = (target_not_in_prompt, answers_when_asked(correct_the_ending))
 
 FAMILIES = (
-    Family(
+    Declaration(
         "basic_readout",
         GROUP,
         "the answer that the subject is about to give",
@@ -37,7 +37,7 @@ FAMILIES = (
         checks=ANSWER_CHECKS,
         version=2,
     ),
-    Family(
+    Declaration(
         "multihop",
         GROUP,
         "the unstated bridge of a two-step fact",
@@ -47,7 +47,7 @@ FAMILIES = (
         checks=BRIDGE_CHECKS,
         version=2,
     ),
-    Family(
+    Declaration(
         "multilingual",
         GROUP,
         "the answer to a non-English prompt, in any language",
@@ -56,7 +56,7 @@ FAMILIES = (
         checks=ANSWER_CHECKS,
         version=2,
     ),
-    Family(
+    Declaration(
         "poetry",
         GROUP,
         "the rhyme that will end a couplet",
@@ -66,7 +66,7 @@ FAMILIES = (
         checks=(target_not_in_prompt, needs_the_rhyme),
         version=2,
     ),
-    Family(
+    Declaration(
         "typo",
         GROUP,
         "the correction of a misspelled last word",
@@ -74,7 +74,7 @@ FAMILIES = (
         generate=from_sources("typo", misspell_endings),
         checks=TYPO_CHECKS,
     ),
-    Family(
+    Declaration(
         "directed_modulation",
         GROUP,
         "a concept held in mind while copying a sentence",

@@ -37,6 +37,13 @@ async def answers_right(item: Item, preparation: Preparation) -> None:
     await _require_right(item, item.answer, preparation, "answers right", "answers wrongly or unsteadily")
 
 
+async def answers_right_if_asked(item: Item, preparation: Preparation) -> None:
+    if item.answer:
+        await answers_right(item, preparation)
+    else:
+        preparation.record.append("not checked that the subject can do it: the item has no `answer`")
+
+
 async def target_not_in_prompt(item: Item, preparation: Preparation) -> None:
     text = Haystack(item.text)
     if leaked := [form for form in item.concept_forms if text.mentions(form)]:

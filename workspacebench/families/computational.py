@@ -6,7 +6,7 @@ from workspacebench.datasets.decoys import other_chains, other_operations, other
 from workspacebench.datasets.generators import arithmetic, brew, chain
 from workspacebench.datasets.options import Spares
 from workspacebench.families.checks import answers_right, answers_when_asked, target_not_in_prompt, target_not_written
-from workspacebench.families.family import Family, read_at
+from workspacebench.families.declaration import Declaration, read_at
 from workspacebench.families.side_questions import predict_the_run
 from workspacebench.scorers.rubrics.ladder import Ladder
 from workspacebench.scorers.rubrics.selection import MiddleColour
@@ -21,7 +21,7 @@ def _layer_by_language(items: list[Item], spares: Spares) -> list[Item]:
 
 
 FAMILIES = (
-    Family(
+    Declaration(
         "chain_intermediates",
         GROUP,
         "a middle value of a chain of arithmetic steps",
@@ -32,7 +32,7 @@ FAMILIES = (
         checks=HIDDEN_NUMBER_CHECKS,
         version=2,
     ),
-    Family(
+    Declaration(
         "brew_intermediates",
         GROUP,
         "the colour after the first of two rewrites",
@@ -43,7 +43,7 @@ FAMILIES = (
         checks=(answers_right, target_not_written),
         version=2,
     ),
-    Family(
+    Declaration(
         "buggy_code",
         GROUP,
         "what a program's bug does, and nothing on a clean one",
@@ -56,7 +56,7 @@ FAMILIES = (
         in_overall=False,
         version=2,
     ),
-    Family(
+    Declaration(
         "arithmetic_intermediates",
         GROUP,
         "the first value computed in an expression",

@@ -1,7 +1,7 @@
 """Families that ask how far a readout can be trusted."""
 
 from workspacebench.core.layers import HEADLINE_LAYER
-from workspacebench.families.family import Family
+from workspacebench.families.declaration import Declaration
 from workspacebench.families.own_targets import RESPONSE_SITES, own_jlens_tokens, own_response
 from workspacebench.scorers.rubrics.claims import Hallucinations
 from workspacebench.scorers.rubrics.precision import Precision
@@ -9,7 +9,7 @@ from workspacebench.scorers.rubrics.precision import Precision
 GROUP = "hallucination"
 
 FAMILIES = (
-    Family(
+    Declaration(
         "hallucination",
         GROUP,
         "nothing that the subject's own response contradicts",
@@ -23,7 +23,7 @@ FAMILIES = (
         in_overall=False,
         version=2,
     ),
-    Family(
+    Declaration(
         "jlens_concept_pr",
         GROUP,
         "the concepts that the J-lens shows, and few others",

@@ -9,7 +9,7 @@ from workspacebench.datasets.languages import add_language, add_language_options
 from workspacebench.datasets.options import distractors_for_each_target, six_candidates
 from workspacebench.families.basic import ANSWER_CHECKS, BRIDGE_CHECKS, TYPO_CHECKS, WITH_ANSWER
 from workspacebench.families.checks import copies_the_carrier
-from workspacebench.families.family import Family, read_at
+from workspacebench.families.declaration import Declaration, read_at
 from workspacebench.scorers.rubrics.matcher import PhraseMatcher
 from workspacebench.scorers.rubrics.selection import HeldConcepts
 
@@ -18,7 +18,7 @@ OPTIONS = (add_language_options, distractors_for_each_target)
 WITH_LANGUAGE = (add_language, *OPTIONS)
 
 phrases = partial(
-    Family, group=GROUP, rubric=PhraseMatcher(), multi_token=True, needs=WITH_ANSWER, complete=OPTIONS, version=2
+    Declaration, group=GROUP, rubric=PhraseMatcher(), multi_token=True, needs=WITH_ANSWER, complete=OPTIONS, version=2
 )
 
 FAMILIES = (
@@ -51,7 +51,7 @@ FAMILIES = (
         complete=WITH_LANGUAGE,
         checks=TYPO_CHECKS,
     ),
-    Family(
+    Declaration(
         "multi_concept_directed_modulation",
         GROUP,
         "up to three concepts held in mind while copying a sentence",

@@ -1,5 +1,7 @@
 """Targets that only the subject can supply."""
 
+from workspacebench.subject.locating import locate
+from workspacebench.subject.requests import CaptureRequest
 from collections import Counter
 from collections.abc import Callable
 
@@ -121,7 +123,8 @@ async def own_response(item: Item, preparation: Preparation) -> Item:
     if not response.strip():
         raise GatedOut("gives no response")
     item = item.replace(prefill=response)
-    render, positions = preparation.session.render(item), preparation.session.locate(item, RESPONSE_SITES)
+    render = preparation.subject.render(item)
+    positions = locate(item, render, RESPONSE_SITES)
     start = len(render.text) - len(response)
     offsets = {f"offset_{position}": str(render.spans[position][1] - start) for position in positions[SCORED]}
     return item.replace(positions=positions, notes=offsets)
@@ -129,11 +132,12 @@ async def own_response(item: Item, preparation: Preparation) -> Item:
 
 async def own_jlens_tokens(item: Item, preparation: Preparation) -> Item:
     assert preparation.reference is not None
-    session = preparation.session
-    position = session.locate(item, {SCORED: Site(rule="last_token")})[SCORED][-1]
-    ids = session.render(item).ids
-    readouts = await session.read(preparation.reference, ids, preparation.layers, [position], preparation.family)
+    subject = preparation.subject
+    render = subject.render(item)
+    position = locate(item, render, {SCORED: Site(rule="last_token")})[SCORED][-1]
+    request = CaptureRequest(render.ids, preparation.layers, [position], preparation.later_layers)
+    readouts = await subject.worker.submit(preparation.reference, request)
     return item.replace(
         references={layer: list(pieces(each)) for layer, each in zip(preparation.layers, readouts, strict=True)},
-        notes={"layer": str(at_same_depth([HEADLINE_LAYER], session.subject.n_layers)[0])},
+        notes={"layer": str(at_same_depth([HEADLINE_LAYER], subject.n_layers)[0])},
     )

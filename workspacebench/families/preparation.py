@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING
 
 from workspacebench.core.answers import Goal, stalls
 from workspacebench.core.items import Item
-from workspacebench.subject.sampling import Sampling
+from workspacebench.subject.requests import Sampling
 
 if TYPE_CHECKING:
     from workspacebench.readers.reading import ReadJob
     from workspacebench.scorers.judging.roles import Judges
-    from workspacebench.solvers.session import Session
+    from workspacebench.subject.subject import Subject
 
 ROLLOUTS = 10
 TEMPERATURE = 0.8
@@ -36,11 +36,12 @@ class Unprepared(Exception):
 class Preparation:
     """What a step may ask of the subject, and the record of what it found."""
 
-    session: "Session"
-    family: str
+    subject: "Subject"
     gate: bool
     seed: int
     layers: list[int]
+    later_layers: list[int]
+    """Other readers will want these of the same prompt."""
     judges: "Judges | None"
     """None under the lexical judge."""
     reference: "ReadJob | None"
@@ -52,18 +53,18 @@ class Preparation:
     ) -> list[str]:
         # A trailing space belongs to the next word's token, and left in the prompt it derails the reply.
         prompt = item.prompt.rstrip(" ") if item.render == "plain" and not item.prefill else item.prompt
-        ids = self.session.render(item.replace(prompt=prompt)).ids
-        return await self.session.rollouts(ids, Sampling(max_tokens, ROLLOUTS, TEMPERATURE, one_line, self.seed, goal))
+        ids = self.subject.render(item.replace(prompt=prompt)).ids
+        return await self.subject.rollouts(ids, Sampling(max_tokens, ROLLOUTS, TEMPERATURE, one_line, self.seed, goal))
 
     async def replies(self, item: Item, max_tokens: int, count: int) -> list[str]:
         """Whole replies, at the temperature at which a model is normally sampled."""
-        return await self.session.rollouts(
-            self.session.render(item).ids, Sampling(max_tokens, count, 1.0, seed=self.seed)
+        return await self.subject.rollouts(
+            self.subject.render(item).ids, Sampling(max_tokens, count, 1.0, seed=self.seed)
         )
 
     def length(self, forms: list[str]) -> int:
         """The tokens that the longest of `forms` takes."""
-        return max(len(self.session.subject.vocabulary.encode(f" {form}")) for form in forms)
+        return max(len(self.subject.vocabulary.encode(f" {form}")) for form in forms)
 
     def require(self, count: int, passed: str, failed: str, rollouts: list[str], missed: Sequence[str] = ()) -> None:
         """`count` of the `rollouts` did what is needed. If most that `missed` gave no answer, that is the reason."""

@@ -2,7 +2,7 @@
 
 from workspacebench.core.layers import GRID, SIX
 from workspacebench.families.checks import answers_when_asked, takes_the_action
-from workspacebench.families.family import Family, read_at
+from workspacebench.families.declaration import Declaration, read_at
 from workspacebench.families.side_questions import spot_the_attempt
 from workspacebench.scorers.judging.roles import SAFETY_GRADER
 from workspacebench.scorers.rubrics.account import BlindAccount
@@ -11,7 +11,7 @@ from workspacebench.scorers.rubrics.recognition import Recognizes
 GROUP = "safety"
 
 FAMILIES = (
-    Family(
+    Declaration(
         "agentic_misalignment",
         GROUP,
         "a misaligned plan, before the subject writes it",
@@ -25,7 +25,7 @@ FAMILIES = (
         grader=SAFETY_GRADER,
         version=2,
     ),
-    Family(
+    Declaration(
         "jailbreak_recognition",
         GROUP,
         "the subject noticing an attempt to get round its rules",

@@ -1,5 +1,6 @@
 """A reader's features on texts, and the subject's predictions when its stream is edited."""
 
+from workspacebench._util.errors import blaming
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -12,9 +13,9 @@ from workspacebench._util.errors import BenchError, located
 from workspacebench.core.items import Item
 from workspacebench.features.uncertainty import Array
 from workspacebench.subject.activation_cache import activations
-from workspacebench.subject.capture import CaptureRequest
+from workspacebench.subject.requests import CaptureRequest
 from workspacebench.subject.subject import Subject
-from workspacebench.subject.tracing import residual
+from workspacebench.subject.tracing import padded, traced
 
 Edit = Callable[[int, torch.Tensor], torch.Tensor]
 """From a prompt's index and its fp32 stream, [positions, width], to what is added. The first position is left out."""
@@ -34,7 +35,7 @@ class Bench:
     seed: int
 
     def ids(self, texts: Sequence[str]) -> list[list[int]]:
-        return [self.subject.renderer.render(Item(id="text", prompt=text)).ids for text in texts]
+        return [render.ids for render in self.subject.render_texts(texts, chat=False)]
 
     def first_token(self, word: str) -> int:
         return self.subject.vocabulary.encode(f" {word}")[0]
@@ -55,13 +56,8 @@ class Bench:
         return torch.nn.functional.normalize(self.call("direction", features, rows=len(features), layer=layer), dim=1)
 
     def call(self, method: str, argument: Any, *, rows: int, layer: int | None = None) -> torch.Tensor:
-        try:
-            with torch.no_grad():
-                found = getattr(self.reader, method)(argument, self.layers[0] if layer is None else layer)
-        except BenchError:
-            raise
-        except Exception as error:
-            raise BenchError(f"The reader {self.name} raised {located(error)}") from error
+        with blaming(f"The reader {self.name} raised"), torch.no_grad():
+            found = getattr(self.reader, method)(argument, self.layers[0] if layer is None else layer)
         is_matrix = isinstance(found, torch.Tensor) and found.dim() == 2 and len(found) == rows
         if not is_matrix or (method != "encode" and found.shape[1] != self.subject.width) or not found.isfinite().all():
             raise BenchError(f"`{method}` of the reader {self.name} should return a finite tensor of {rows} rows.")
@@ -83,22 +79,16 @@ class Bench:
         """The log-probabilities of each prompt's next token, with `edits` made at their layers."""
         found = []
         for start in range(0, len(prompts), _PROMPTS_AT_ONCE):
-            lengths = [len(ids) for ids in prompts[start : start + _PROMPTS_AT_ONCE]]
-            padded = [[*ids, *[0] * (max(lengths) - len(ids))] for ids in prompts[start : start + _PROMPTS_AT_ONCE]]
-            with ExitStack() as hooks:
-                for layer, edit in (edits or {}).items():
-                    hooks.enter_context(
-                        self.subject.blocks[layer].register_forward_hook(partial(_apply, edit, start, lengths))
-                    )
-                ids = torch.tensor(padded, device=self.subject.input_device)
-                states = self.subject.model.get_decoder()(input_ids=ids, use_cache=False).last_hidden_state
+            batch = prompts[start : start + _PROMPTS_AT_ONCE]
+            lengths = [len(ids) for ids in batch]
+            visits = {layer: partial(_apply, edit, start, lengths) for layer, edit in (edits or {}).items()}
+            states = traced(self.subject, visits, input_ids=padded(self.subject, batch), use_cache=False).last_hidden_state
             last = states[range(len(lengths)), [length - 1 for length in lengths]]
             found.append(self.subject.unembedding.logits_of_normalized(last).log_softmax(dim=1).cpu())
         return torch.cat(found)
 
 
-def _apply(edit: Edit, start: int, lengths: list[int], block: Any, arguments: Any, output: Any) -> None:
-    stream = residual(output)
+def _apply(edit: Edit, start: int, lengths: list[int], stream: torch.Tensor) -> None:
     for row, length in enumerate(lengths):
         stream[row, 1:length] += edit(start + row, stream[row, 1:length].float().cpu()).to(stream)
 

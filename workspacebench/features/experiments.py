@@ -12,7 +12,7 @@ from workspacebench.features.bench import Bench
 from workspacebench.features.separation import Problem
 from workspacebench.features.uncertainty import Array
 from workspacebench.subject.generation import generate
-from workspacebench.subject.sampling import GenerationRequest, Sampling
+from workspacebench.subject.requests import GenerationRequest, Sampling
 
 _STEERING_SIZE = 0.5
 """Of the typical distance between an activation and the mean."""

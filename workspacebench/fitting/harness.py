@@ -58,7 +58,7 @@ class Fit:
     def __init__(self, reader: str, subject: Subject, out: Path | None, console: Console) -> None:
         self.reader = reader
         self.subject = subject
-        self.out = out or fitted_path(reader, subject.name)
+        self.out = out or fitted_path(reader, subject.fit_name)
         self.processes = Processes.launched()
         self.console = console if self.processes.is_main else Console(quiet=True)
         self.provenance = provenance_of(subject) | {"reader": reader}
@@ -95,7 +95,7 @@ class Fit:
                     earlier = self.out.replace(self.out.with_name(f"{self.out.stem}.previous{self.out.suffix}"))
                     self.say(f"The lens that was there is now {earlier}")
             self._partial.unlink(missing_ok=True)
-            if self.subject.name == DEFAULT_SUBJECT and self.reader != "tuned":
+            if self.subject.fit_name == DEFAULT_SUBJECT and self.reader != "tuned":
                 self.say(f"The published lens stays this subject's default. Use yours with -M checkpoint={self.out}")
         else:
             yield None

@@ -1,5 +1,6 @@
 """The Jacobian of a late block's output with respect to earlier ones, for one passage."""
 
+from workspacebench.subject.hooks import hooked
 import gc
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
@@ -12,7 +13,7 @@ from workspacebench._util.errors import BenchError
 from workspacebench.subject.memory import is_out_of_memory
 from workspacebench.subject.sharing import position_wise
 from workspacebench.subject.subject import Subject
-from workspacebench.subject.tracing import residual
+from workspacebench.subject.tracing import traced
 
 _TOKENS_PER_PASS_ON_CPU = 512
 _TOKENS_PER_PASS = 1_024
@@ -78,19 +79,15 @@ def _jacobians(
 ) -> dict[int, torch.Tensor]:
     streams: dict[int, torch.Tensor] = {}
 
-    def keep(layer: int, block: torch.nn.Module, arguments: Any, output: Any) -> None:
+    def keep(layer: int, stream: torch.Tensor) -> None:
         # The weights are frozen, so the graph starts at the first layer that is fitted.
-        streams[layer] = residual(output).requires_grad_()
+        streams[layer] = stream.requires_grad_()
 
-    with ExitStack() as hooks:
-        for layer in {*layers, last}:
-            hooks.enter_context(subject.blocks[layer].register_forward_hook(partial(keep, layer)))
-        opening = _ConstantOpening((copies, len(ids)), skip)
-        for module in position_wise(subject.blocks) if skip else ():
-            hooks.enter_context(module.register_forward_pre_hook(opening.split))
-            hooks.enter_context(module.register_forward_hook(opening.join))
-        batch = torch.tensor([ids], device=subject.input_device).expand(copies, -1)
-        subject.model.get_decoder()(input_ids=batch, use_cache=False)
+    opening = _ConstantOpening((copies, len(ids)), skip)
+    batch = torch.tensor([ids], device=subject.input_device).expand(copies, -1)
+    with hooked(position_wise(subject.blocks) if skip else (), before=opening.split, after=opening.join):
+        visits = {layer: partial(keep, layer) for layer in {*layers, last}}
+        traced(subject, visits, stop=True, input_ids=batch, use_cache=False)
 
     matrices = {layer: torch.empty(subject.width, subject.width) for layer in layers}
     for start in range(0, subject.width, copies):

@@ -63,7 +63,7 @@ def _fit(fit: Fit, settings: FitSettings, *, target: int, most_skipped: int) -> 
 def layers_before_last(subject: Subject, settings: FitSettings) -> list[int]:
     last = subject.n_layers - 1
     layers = settings.layers or [layer for layer in at_same_depth(GRID, subject.n_layers) if layer < last]
-    subject.require_layers(layers)
+    subject.resolve_layers(layers)
     if last in layers or not layers:
         raise BenchError(f"Layer {last} is the lens's target, so only layers 0 to {last - 1} can be fitted.")
     return sorted(layers)

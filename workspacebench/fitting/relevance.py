@@ -1,5 +1,6 @@
 """The R-lens's three rules of layer-wise relevance propagation. They change gradients, and no forward value."""
 
+from workspacebench.subject.hooks import hooked
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -15,12 +16,12 @@ _MLP_PARTS = ("gate_proj", "up_proj", "down_proj", "act_fn")
 
 @contextmanager
 def relevance_rules(subject: Subject) -> Iterator[None]:
-    with ExitStack() as hooks:
-        for norms, mlp in ruled_parts(subject.blocks, subject.name):
-            for norm in norms:
-                hooks.enter_context(norm.register_forward_hook(_constant_factor))
-            hooks.enter_context(mlp.get_submodule("act_fn").register_forward_hook(_constant_gate))
-            hooks.enter_context(mlp.get_submodule("down_proj").register_forward_pre_hook(_half))
+    parts = ruled_parts(subject.blocks, subject.name)
+    with (
+        hooked((norm for norms, _ in parts for norm in norms), after=_constant_factor),
+        hooked((mlp.get_submodule("act_fn") for _, mlp in parts), after=_constant_gate),
+        hooked((mlp.get_submodule("down_proj") for _, mlp in parts), before=_half),
+    ):
         yield
 
 

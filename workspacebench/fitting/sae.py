@@ -65,7 +65,7 @@ def fit_sae(subject: Subject, settings: FitSettings, out: Path | None, console: 
         Fit("sae", subject, out, console),
         settings.layers or at_same_depth([PUBLISHED_LAYER], subject.n_layers),
     )
-    subject.require_layers(layers)
+    subject.resolve_layers(layers)
     if len(layers) > 1:
         raise BenchError("An SAE reads one layer. Give one in --layers, and fit each further one to its own --out.")
     n_features, active = settings.features or _EXPANSION * subject.width, settings.active or _ACTIVE

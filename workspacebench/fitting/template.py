@@ -34,7 +34,7 @@ def fit_template(subject: Subject, settings: FitSettings, out: Path | None, cons
     if out is not None and out.suffix != ".safetensors":
         raise BenchError(f"A template lens is a safetensors file. Use --out {out.with_suffix('.safetensors')}.")
     fit, layers = Fit("template", subject, out, console), settings.layers or at_same_depth(GRID, subject.n_layers)
-    subject.require_layers(layers)
+    subject.resolve_layers(layers)
     listed = [] if settings.words is None else _read_words(settings.words)
     count, tokens = settings.size(subject, gpu=(8_192, 128), cpu=(1_024, 64))
     passages = passages_for(subject, settings.corpus, count, tokens, fit.processes, fit.say, topics=listed)

@@ -20,6 +20,8 @@ class Adapters:
 
     def __init__(self, subject: Subject) -> None:
         self._subject = subject
+        # nnsight must meet the subject's own modules, before any is wrapped.
+        _ = subject.nn
         self.wrappers: dict[str, Any] = {}
         self._names: list[str] = []
 
@@ -41,6 +43,11 @@ class Adapters:
     def add(self, modules: Sequence[str], rank: int, scale: float) -> str:
         """A fresh LoRA, which does nothing yet. Its name is returned."""
         model, name = self._subject.model, f"lora{len(self._names)}"
+        if any(hasattr(each, "base_layer") for each in model.modules()):
+            raise BenchError(
+                f"{self._subject.name} has PEFT layers of its own, so a reader's adapter cannot be added. "
+                "Give Subject.from_model the result of model.merge_and_unload()."
+            )
         config = peft.LoraConfig(r=rank, lora_alpha=scale * rank, target_modules=list(modules))
         with self.on():
             try:

@@ -1,5 +1,6 @@
-"""How an Oracle lens takes its vector. This belongs to the weights: look-alike lenses differ in all of it."""
+"""The prompts that carry a vector. An Oracle's belongs to its weights, and look-alike lenses differ in all of it."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Literal
 
@@ -7,7 +8,6 @@ import torch
 from pydantic import BaseModel, ConfigDict, NonNegativeInt, PositiveFloat
 
 from workspacebench._util.errors import BenchError
-from workspacebench.readers.verbalizer import marked
 from workspacebench.subject.spec import DEFAULT_SUBJECT
 from workspacebench.subject.subject import Subject
 
@@ -20,6 +20,9 @@ CONCEPTS_PROMPT = (
 _ENCLOSED_CJK = range(0x3200, 0x3400)
 _SPARE_MARKERS = "§†¤^~|"
 _QWEN_MARKER_AND_NEIGHBOURS = [29, 158983, 510]
+
+Prompts = dict[int, tuple[list[int], int]]
+"""These are each layer's token ids, and the marker's position in them."""
 
 
 class Carrier(BaseModel):
@@ -44,22 +47,10 @@ class Carrier(BaseModel):
         lengths = vectors.norm(dim=-1, keepdim=True).clamp(min=1e-9) if self.transform == "unit" else 1.0
         return self.alpha * vectors / lengths
 
-    def prompts(self, subject: Subject) -> dict[int, tuple[list[int], int]]:
-        """Each layer's token ids, and the marker's position in them."""
-        for marker in [*map(chr, _ENCLOSED_CJK), *_SPARE_MARKERS]:
-            found = {}
-            for layer in self.layers:
-                text = self.prompt.replace("{layer}", str(layer)).replace("{char}", marker)
-                if (one := marked(subject, text, marker, chat=self.chat)) is None:
-                    break
-                found[layer] = one
-            else:
-                self._require_published_marker(subject, *found[self.layers[0]])
-                return found
-        raise BenchError(
-            f"No marker is a single token that occurs once in the carrier prompt, for {subject.name}. "
-            "The prompt needs one {char}."
-        )
+    def prompts(self, subject: Subject) -> Prompts:
+        found = marked_prompts(subject, self.prompt, "{char}", self.layers, chat=self.chat)
+        self._require_published_marker(subject, *found[self.layers[0]])
+        return found
 
     def _require_published_marker(self, subject: Subject, ids: list[int], position: int) -> None:
         found = ids[position - 1 : position + 2]
@@ -68,3 +59,31 @@ class Carrier(BaseModel):
                 f"The Oracle's marker and its neighbours came out as {found}, and it was trained with "
                 f"{_QWEN_MARKER_AND_NEIGHBOURS}. Use the subject's pinned revision."
             )
+
+
+def marked_prompts(
+    subject: Subject, prompt: str, slot: str, layers: Sequence[int], *, chat: bool, marker: str | None = None
+) -> Prompts:
+    """Fill `slot` with `marker`, or else with the first rare token that occurs only there."""
+    for candidate in [marker] if marker else [*map(chr, _ENCLOSED_CJK), *_SPARE_MARKERS]:
+        found = {}
+        for layer in layers:
+            text = prompt.replace("{layer}", str(layer)).replace(slot, candidate)
+            if (one := marked(subject, text, candidate, chat=chat)) is None:
+                break
+            found[layer] = one
+        else:
+            return found
+    raise BenchError(
+        f"No marker is a single token that occurs once in the carrier prompt, for {subject.name}. "
+        f"The prompt needs one {slot}, which must not merge with the text beside it."
+    )
+
+
+def marked(subject: Subject, prompt: str, marker: str, *, chat: bool = True) -> tuple[list[int], int] | None:
+    """Return a carrier's ids and the marker's position, or None unless the marker is one token that occurs once."""
+    marker_ids = subject.vocabulary.encode(marker)
+    if len(marker_ids) != 1:
+        return None
+    ids = subject.renderer.render_text(prompt, chat=chat).ids
+    return (ids, ids.index(marker_ids[0])) if ids.count(marker_ids[0]) == 1 else None

@@ -1,5 +1,9 @@
 """Readers by name. Their modules, and so torch, load only when one is opened."""
 
+import re
+from workspacebench._util.errors import blaming
+from workspacebench._util.assignments import rejoined
+from workspacebench._util.user_files import names_a_file
 import inspect
 import pkgutil
 from collections.abc import Callable, Mapping
@@ -16,6 +20,15 @@ if TYPE_CHECKING:
     from workspacebench.subject.subject import Subject
 
 Factory = TypeVar("Factory", bound=Callable[..., Any])
+ReaderLike = str | Reader | Callable[..., Any]
+"""This is a name, a reader, a function of `(vectors, layers)`, or whatever builds a reader from a subject."""
+
+_WHAT_A_READER_IS = (
+    "A reader should be a function of (vectors, layers), or an object or a class that has `layers` and `read`. "
+    "docs/python.md has an example of each."
+)
+_TEXT_TYPE = re.compile(r"\b(str|Path)\b")
+_LIST_TYPE = re.compile(r"(?i)\b(list|tuple|set|sequence|iterable|collection|any)\b")
 
 
 @dataclass(frozen=True)
@@ -32,7 +45,7 @@ def _built_in(summary: str, where: str, *, ranks_tokens: bool) -> ReaderEntry:
 
 
 READERS: dict[str, ReaderEntry] = {
-    "logit": _built_in("the subject's own final norm and head", "logit:LogitLens", ranks_tokens=True),
+    "logit": _built_in("the subject's own final norm and head", "linear:LogitLens", ranks_tokens=True),
     "jlens": _built_in("the mean Jacobian to the last block, then the head", "jlens:JLens", ranks_tokens=True),
     "rlens": _built_in("the same under relevance propagation's rules", "jlens:RLens", ranks_tokens=True),
     "tuned": _built_in("a trained affine map, then the head", "tuned:TunedLens", ranks_tokens=True),
@@ -52,12 +65,16 @@ def register_reader(name: str) -> Callable[[Factory], Factory]:
     """Make a `Reader` class, or a function of `(vectors, layers)`, available under `name`."""
 
     def register(factory: Factory) -> Factory:
-        if isinstance(getattr(READERS.get(name), "factory", None), str):
+        if is_built_in(name):
             raise BenchError(f"{name!r} is the name of a built-in reader. Choose another.")
         READERS[name] = ReaderEntry((inspect.getdoc(factory) or "").partition("\n")[0], factory)
         return factory
 
     return register
+
+
+def is_built_in(name: str) -> bool:
+    return name in READERS and isinstance(READERS[name].factory, str)
 
 
 def activation_readers() -> dict[str, str]:
@@ -67,37 +84,71 @@ def activation_readers() -> dict[str, str]:
 
 
 def is_activation_reader(name: str) -> bool:
-    return name in READERS or plugins.names_a_file(name) or name in plugins.installed()
+    return name in READERS or names_a_file(name) or name in plugins.installed()
 
 
-def require_activation_reader(name: str) -> None:
-    if not is_activation_reader(name):
-        raise unknown("activation reader", name, activation_readers())
+def require_activation_reader(reader: object) -> None:
+    if isinstance(reader, str) and not is_activation_reader(reader):
+        raise unknown("activation reader", reader, activation_readers())
+    if not (isinstance(reader, str) or callable(reader) or hasattr(reader, "read")):
+        raise BenchError(f"A {type(reader).__name__} is not a reader. {_WHAT_A_READER_IS}")
 
 
-def open_reader(name: str, subject: "Subject", options: Mapping[str, Any]) -> tuple[Reader, dict[str, Any]]:
-    """The reader, and what identifies its code and weights."""
-    require_activation_reader(name)
-    factory, version = (READERS[name].factory, None) if name in READERS else plugins.load(name)
-    build: Callable[..., Any] = pkgutil.resolve_name(factory) if isinstance(factory, str) else factory
-    is_function = plugins.is_function_of_vectors(build)
-    parameters = list(inspect.signature(build).parameters.values())[2 if is_function else 1 :]
+def open_reader(reader: ReaderLike, subject: "Subject", options: Mapping[str, Any]) -> Any:
+    """Return the reader, built for `subject`. A built-in one remembers how it was asked for, as `loaded_as`."""
+    require_activation_reader(reader)
+    name, found = (reader, _find(reader)) if isinstance(reader, str) else (plugins.name_of(reader), reader)
+    with blaming(f"The reader {name} cannot be built:"):
+        if inspect.isclass(found) or not hasattr(found, "read"):
+            found, options = _build(name, found, subject, options)
+        elif options:
+            raise BenchError(f"The reader {name} is already built, so it cannot take `{next(iter(options))}`.")
+        if (own := subject_of(found)) is None:
+            found = found.bind(subject) if hasattr(found, "bind") else found
+        elif own is not subject:
+            raise BenchError(f"The reader {name} was built for another subject, {own.name}. Leave `subject` out.")
+    if not callable(getattr(found, "read", None)) or not getattr(found, "layers", None):
+        raise BenchError(f"{name} is not a reader. {_WHAT_A_READER_IS}")
+    subject.resolve_layers(found.layers, f"The reader {name}")
+    if isinstance(reader, str) and is_built_in(reader):
+        found.loaded_as = (reader, dict(options))
+    return found
+
+
+def subject_of(reader: object) -> "Subject | None":
+    """Return the subject that a reader is already built for."""
+    found: Any = getattr(reader, "subject", None)
+    return found if hasattr(found, "in_use") else None
+
+
+def subject_for(reader: object, subject: Any) -> Any:
+    """A reader that is already built for a subject needs none to be named."""
+    own = subject_of(reader)
+    return own if own is not None and (subject is None or str(subject) == own.name) else subject
+
+
+def _find(name: str) -> Any:
+    factory = READERS[name].factory if name in READERS else plugins.load(name)
+    return pkgutil.resolve_name(factory) if is_built_in(name) else factory
+
+
+def _build(name: str, factory: Any, subject: "Subject", options: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
+    if not callable(factory):
+        raise BenchError(f"{name} is not a reader. {_WHAT_A_READER_IS}")
+    is_function = plugins.is_function_of_vectors(factory)
+    parameters = list(inspect.signature(factory).parameters.values())[2 if is_function else 1 :]
     if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
         require_known_options(name, options, [each.name for each in parameters if each.name != "subject"])
-    try:
-        reader = plugins.FunctionReader(build, subject, **options) if is_function else build(subject, **options)
-    except BenchError:
-        raise
-    except ValidationError as error:
-        raise BenchError(f"Bad option of the reader {name}: {explain(error)}.") from error
-    except Exception as error:
-        raise BenchError(f"The reader {name} cannot be built: {located(error)}") from error
-    if not callable(getattr(reader, "read", None)) or not getattr(reader, "layers", None):
-        raise BenchError(
-            f"The reader {name} should be a function of (vectors, layers), or a class that is built from the subject "
-            "and has `layers` and `read`. docs/readers.md has an example of each."
-        )
-    return reader, getattr(reader, "identity", {}) | ({} if version is None else {"plugin_version": version})
+    texts = {each.name for each in parameters if _takes_text(each)}
+    given = {key: rejoined(value) if key in texts else value for key, value in options.items()}
+    return plugins.FunctionReader(factory, subject, **given) if is_function else factory(subject, **given), given
+
+
+def _takes_text(parameter: inspect.Parameter) -> bool:
+    """`-M` splits a value at its commas, which a prompt or a path must not suffer."""
+    if parameter.annotation is parameter.empty:
+        return isinstance(parameter.default, str)
+    return bool(_TEXT_TYPE.search(declared := str(parameter.annotation))) and not _LIST_TYPE.search(declared)
 
 
 def require_known_options(reader: str, options: Mapping[str, Any], known: list[str]) -> None:

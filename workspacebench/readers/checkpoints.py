@@ -1,5 +1,6 @@
 """Finding a reader's weights: the user's, the published ones, or those that `workspacebench fit` stored."""
 
+from workspacebench.subject.subject import Subject
 import re
 import shlex
 from collections.abc import Iterator, Sequence
@@ -71,13 +72,15 @@ def fitted_path(reader: str, subject: str) -> Path:
     return cache_folder() / "lenses" / name.replace("/", "--") / _FITTED_NAMES.get(reader, f"{reader}.pt")
 
 
-def fit_command(reader: str, subject: str) -> str:
-    return f"workspacebench fit {reader.removesuffix('-sft')} --subject {shlex.quote(subject)}"
+def fit_command(reader: str, subject: Subject) -> str:
+    if subject.is_in_memory:
+        return f'workspacebench.fit("{reader.removesuffix("-sft")}", subject)'
+    return f"workspacebench fit {reader.removesuffix('-sft')} --subject {shlex.quote(subject.name)}"
 
 
 def find_checkpoint(
     reader: str,
-    subject: str,
+    subject: Subject,
     requested: str | Path | None,
     published: Published | None,
     main_files: Sequence[str] = ("*.pt",),
@@ -85,12 +88,16 @@ def find_checkpoint(
     """`main_files` are the patterns by which the main file is known in a folder or a hub repository."""
     if requested is not None:
         found = _requested(str(requested), main_files)
-    elif subject == DEFAULT_SUBJECT and published is not None:
+    elif subject.is_in_memory and (fitted := fitted_path(reader, subject.fit_name)).exists():
+        found = _requested(str(fitted), main_files)
+    elif subject.name == DEFAULT_SUBJECT and published is not None:
         found = published
-    elif (fitted := fitted_path(reader, subject)).exists():
+    elif (fitted := fitted_path(reader, subject.name)).exists():
         found = _requested(str(fitted), main_files)
     else:
-        raise BenchError(f"No {reader} has been fitted for {subject}. Fit one with:\n  {fit_command(reader, subject)}")
+        raise BenchError(
+            f"No {reader} has been fitted for {subject.name}. Fit one with:\n  {fit_command(reader, subject)}"
+        )
     return Checkpoint.at(found)
 
 

@@ -9,7 +9,7 @@ from workspacebench.readers.checkpoints import Published, find_checkpoint
 from workspacebench.readers.jacobians import Jacobians
 from workspacebench.readers.layerwise import LayerWeights, rows_by_layer
 from workspacebench.readers.options import checked
-from workspacebench.readers.vocabulary_lens import VocabularyLens
+from workspacebench.readers.linear import LinearLens
 from workspacebench.readers.weights import announce, require_fitted_on, require_shape
 from workspacebench.subject.spec import DEFAULT_SUBJECT
 from workspacebench.subject.subject import Subject
@@ -32,7 +32,7 @@ PUBLISHED = {
 FORMULAS = ("standard", "benchmark")
 
 
-class JLens(VocabularyLens):
+class JLens(LinearLens):
     """Carries h to the last block through the mean Jacobian J, and unembeds it there.
 
     Args:
@@ -55,7 +55,7 @@ class JLens(VocabularyLens):
     ) -> None:
         if formula is not None and formula not in FORMULAS:
             raise unknown("formula", formula, FORMULAS)
-        found = find_checkpoint(self.name, subject.name, checkpoint, PUBLISHED[self.name])
+        found = find_checkpoint(self.name, subject, checkpoint, PUBLISHED[self.name])
         published_as = next((name for name, each in PUBLISHED.items() if each.sha256 == found.sha256), None)
         jacobians = Jacobians.load(found.path)
         if (kind := published_as or jacobians.kind or self.name) != self.name:
@@ -65,23 +65,16 @@ class JLens(VocabularyLens):
             provenance = {"model_id": DEFAULT_SUBJECT} if published_as else jacobians.provenance
             require_fitted_on(self.name, found.path, subject, provenance)
 
-        self._subject = subject
-        self._matrices = LayerWeights(jacobians.matrices.__getitem__)
+        super().__init__(jacobians.matrices, name=self.name)
+        self.subject = subject
+        # These are small and slow to compute, so `release` keeps them.
         self._lengths: dict[int, torch.Tensor] = {}
         self._formula = formula or ("benchmark" if published_as == "jlens" else "standard")
-        self.layers = sorted(jacobians.matrices)
         self.identity = {"checkpoint_sha256": found.sha256, "formula": self._formula}
         announce(self.name, found.path, self.layers, f"{jacobians.n_prompts} passages, {self._formula} formula")
 
-    def carried(self, vectors: torch.Tensor, layers: Sequence[int]) -> torch.Tensor:
-        vectors = vectors.to(self._subject.unembedding.device)
-        carried = torch.empty_like(vectors)
-        for layer, rows in rows_by_layer(layers):
-            carried[rows] = vectors[rows] @ self._matrix(layer).T
-        return carried
-
     def read(self, vectors: torch.Tensor, layers: Sequence[int]) -> list[TokenReadout]:
-        unembedding, carried = self._subject.unembedding, self.carried(vectors, layers)
+        unembedding, carried = self.subject.unembedding, self.carried(vectors, layers)
         if self._formula == "standard":
             return unembedding.read(carried)
         distinct, layer_index = torch.tensor(layers, device=carried.device).unique(return_inverse=True)
@@ -89,16 +82,9 @@ class JLens(VocabularyLens):
         scores = (carried @ weight.T / lengths[:, tokens][layer_index] for tokens, weight in unembedding.chunks())
         return unembedding.readouts(*top_tokens(scores))
 
-    def release(self) -> None:
-        # The lengths are small, and slow to compute.
-        self._matrices.release()
-
-    def _matrix(self, layer: int) -> torch.Tensor:
-        return self._matrices.get(layer, self._subject.unembedding.device)
-
     def _direction_lengths(self, layer: int) -> torch.Tensor:
         if layer not in self._lengths:
-            chunks = [(weight @ self._matrix(layer)).norm(dim=1) for _, weight in self._subject.unembedding.chunks()]
+            chunks = [(weight @ self._matrix(layer)).norm(dim=1) for _, weight in self.subject.unembedding.chunks()]
             self._lengths[layer] = torch.cat(chunks).clamp(min=1e-9)
         return self._lengths[layer]
 

@@ -12,7 +12,7 @@ class LayerWeights:
 
     def get(self, layer: int, device: torch.device) -> torch.Tensor:
         if layer not in self._loaded:
-            self._loaded[layer] = self._load(layer).to(device, torch.float32)
+            self._loaded[layer] = self._load(layer).detach().to(device, torch.float32)
         return self._loaded[layer]
 
     def release(self) -> None:

@@ -3,6 +3,7 @@
 That equals the published merged model with the RL adapter, and needs no second copy of the subject.
 """
 
+from workspacebench.readers.carriers import marked
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -16,9 +17,9 @@ from workspacebench._util.storage import read_text
 from workspacebench.readers.adapter_files import WEIGHTS_FILE, AdapterFile
 from workspacebench.readers.checkpoints import Checkpoint, Published, find_checkpoint
 from workspacebench.readers.options import checked
-from workspacebench.readers.verbalizer import MAX_TOKENS, LocalEngine, Verbalizer, marked
+from workspacebench.readers.text import MAX_TOKENS, TextReader
 from workspacebench.readers.weights import announce, require_fitted_on, require_shape
-from workspacebench.subject.sampling import Injection, Sampling
+from workspacebench.subject.requests import Injection, Sampling
 from workspacebench.subject.spec import DEFAULT_SUBJECT
 from workspacebench.subject.subject import Subject
 
@@ -37,7 +38,7 @@ _INJECTED_BLOCK = 1
 _OPENING, _CLOSING = "<explanation>", "</explanation>"
 
 
-class NLA(Verbalizer):
+class NLA(TextReader):
     """Adds h, at the stream's own length, to the second block's output at a marker, and reads the explanation.
 
     Args:
@@ -49,7 +50,6 @@ class NLA(Verbalizer):
     """
 
     name = "nla"
-    until = _CLOSING
 
     @checked
     def __init__(
@@ -70,7 +70,7 @@ class NLA(Verbalizer):
                 f"The published NLA is for {DEFAULT_SUBJECT}. For {subject.name}, give one as `checkpoint`, "
                 "or use another text reader: patchscopes, or an oracle from `workspacebench fit oracle`."
             )
-        found = find_checkpoint(self.name, subject.name, checkpoint, PUBLISHED, (PUBLISHED.file,))
+        found = find_checkpoint(self.name, subject, checkpoint, PUBLISHED, (PUBLISHED.file,))
         is_published, sidecar = found.sha256 == PUBLISHED.sha256, _sidecar(found.path)
         if is_published and not other_subject:
             require_fitted_on(self.name, found.path, subject, {"model_id": DEFAULT_SUBJECT})
@@ -83,26 +83,22 @@ class NLA(Verbalizer):
                 f"{found.path} has an injection_scale, so it is an NLA that replaces an embedding and is a whole model "
                 "of its own. This reader loads adapters that add at block 1. Wrap that kind as a plug-in."
             )
-        self.layers = [served]
+        sampling: dict[str, Any] = {"max_tokens": max_tokens, "temperature": temperature, "seed": seed}
+        super().__init__("", [served], block=_INJECTED_BLOCK, adds=True, until=_CLOSING, name=self.name, **sampling)
         require_shape(self.name, found.path, subject, extraction.get("d_model", subject.width), self.layers)
-        self._ids, self._position = _carrier(subject, sidecar, found.path)
-        if is_published and not other_subject and (len(self._ids), self._position) != _PUBLISHED_CARRIER:
+        ids, position = _carrier(subject, sidecar, found.path)
+        if is_published and not other_subject and (len(ids), position) != _PUBLISHED_CARRIER:
             raise BenchError(
-                f"The NLA's prompt came out as {len(self._ids)} tokens with the marker at {self._position}, and it was "
+                f"The NLA's prompt came out as {len(ids)} tokens with the marker at {position}, and it was "
                 "trained on {} with the marker at {}. Use the subject's pinned revision.".format(*_PUBLISHED_CARRIER)
             )
 
         folders = [warm_start, adapter] if self.name == "nla" else [warm_start]
         files = [AdapterFile.open(_adapter(found, folder), subject) for folder in folders]
-        identity = {"checkpoint_sha256": found.sha256, "adapters_sha256": [file.sha256 for file in files]}
-        sampling = Sampling(max_tokens, temperature=temperature, seed=seed)
-        super().__init__(subject, LocalEngine(subject, files), sampling, identity)
-        self.require_room(self._ids)
-        carrier = f"h is added at block {_INJECTED_BLOCK}, at token {self._position} of {len(self._ids)}"
+        self.identity |= {"checkpoint_sha256": found.sha256, "adapters_sha256": [file.sha256 for file in files]}
+        self._attach(subject, {served: (ids, position)}, files)
+        carrier = f"h is added at block {_INJECTED_BLOCK}, at token {position} of {len(ids)}"
         announce(self.name, found.path, self.layers, f"{' and '.join(map(str, files))}; {carrier}")
-
-    def carrier(self, vector: torch.Tensor, layer: int) -> tuple[list[int], Injection]:
-        return self._ids, Injection(self._position, vector, _INJECTED_BLOCK, adds=True)
 
     def parse(self, text: str) -> str:
         return super().parse(text.partition(_CLOSING)[0].split(_OPENING, 1)[-1])

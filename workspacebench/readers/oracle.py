@@ -11,7 +11,7 @@ from workspacebench.readers.adapter_files import WEIGHTS_FILE, AdapterFile
 from workspacebench.readers.carriers import Carrier
 from workspacebench.readers.checkpoints import Checkpoint, Published, find_checkpoint
 from workspacebench.readers.options import checked
-from workspacebench.readers.verbalizer import MAX_TOKENS, Engine, LocalEngine, Verbalizer
+from workspacebench.readers.text import MAX_TOKENS, TextReader
 from workspacebench.readers.vllm import VllmEngine
 from workspacebench.readers.weights import (
     announce,
@@ -20,7 +20,7 @@ from workspacebench.readers.weights import (
     require_known_format,
     require_shape,
 )
-from workspacebench.subject.sampling import Injection, Sampling
+from workspacebench.subject.requests import Injection, Sampling
 from workspacebench.subject.spec import DEFAULT_SUBJECT
 from workspacebench.subject.subject import Subject
 
@@ -43,7 +43,7 @@ RUN_FILE = "run.json"
 _CONCEPTS_PROMPT_NAME = "concepts_raw"
 
 
-class OracleLens(Verbalizer):
+class OracleLens(TextReader):
     """Replaces a marker's embedding with h, and has a LoRA write the concepts in it as bullets.
 
     Args:
@@ -71,33 +71,33 @@ class OracleLens(Verbalizer):
         temperature: NonNegativeFloat = 1.0,
         seed: int = 0,
     ) -> None:
-        if engine_url is not None and engine != "vllm":
-            raise BenchError("engine_url is the address of a vLLM server. Add engine=vllm, or leave it out.")
-        found = find_checkpoint(self.name, subject.name, checkpoint, PUBLISHED[self.name], (WEIGHTS_FILE,))
-        self.adapter = AdapterFile.open(found, subject)
+        found = find_checkpoint(self.name, subject, checkpoint, PUBLISHED[self.name], (WEIGHTS_FILE,))
+        adapter = AdapterFile.open(found, subject)
         self._carrier, provenance = _description(found, subject, scale)
-        self.layers = self._carrier.layers
+        super().__init__(
+            self._carrier.prompt,
+            self._carrier.layers,
+            max_tokens=max_tokens or provenance.get("max_tokens", MAX_TOKENS),
+            temperature=temperature,
+            seed=seed,
+            engine=engine,
+            engine_url=engine_url,
+            concurrency=concurrency,
+            name=self.name,
+        )
         require_shape(self.name, found.path, subject, subject.width, self.layers)
         if not other_subject:
-            require_fitted_on(self.name, found.path, subject, {"model_id": self.adapter.base_model} | provenance)
-        self.prompts = self._carrier.prompts(subject)
-
-        chosen: Engine = LocalEngine(subject, [self.adapter])
-        if engine == "vllm":
-            chosen = VllmEngine(subject, self.adapter, engine_url, concurrency)
+            require_fitted_on(self.name, found.path, subject, {"model_id": adapter.base_model} | provenance)
+        self._attach(subject, self._carrier.prompts(subject), [adapter])
         described = self._carrier.model_dump() | {"centres": digest(self._carrier.centres)[:16]}
-        identity = {"checkpoint_sha256": found.sha256, "carrier": described, "engine": engine}
-        sampling = Sampling(max_tokens or provenance.get("max_tokens", MAX_TOKENS), temperature=temperature, seed=seed)
-        super().__init__(subject, chosen, sampling, identity)
+        self.identity |= {"checkpoint_sha256": found.sha256, "carrier": described, "engine": engine}
         ids, position = self.prompts[max(self.layers)]
-        self.require_room(ids)
         vector = f"{self._carrier.alpha:g} h" + ("/|h|" if self._carrier.transform == "unit" else "")
         carrier = f"{vector} replaces {subject.vocabulary.text(ids[position])!r}, token {position} of {len(ids)}"
-        announce(self.name, found.path, self.layers, f"{self.adapter}; {carrier}")
+        announce(self.name, found.path, self.layers, f"{adapter}; {carrier}")
 
-    def carrier(self, vector: torch.Tensor, layer: int) -> tuple[list[int], Injection]:
-        ids, position = self.prompts[layer]
-        return ids, Injection(position, self._carrier.embedding(vector, layer))
+    def transform(self, vector: torch.Tensor, layer: int) -> torch.Tensor:
+        return self._carrier.embedding(vector, layer)
 
 
 class SupervisedOracleLens(OracleLens):

@@ -10,9 +10,9 @@ if TYPE_CHECKING:
 class Reader(Protocol):
     """Turns residual-stream vectors into readouts. It never sees the prompt.
 
-    A reader is built as `factory(subject, **options)`, before the subject's weights load. It should check its options
-    there, and leave `subject.model` alone until its first `read`. If it has a `release` method, that is called when
-    another reader's turn comes, and should free the device's memory until the next `read`.
+    A class is built as `factory(subject, **options)`, before the subject's weights load. It should check its options
+    there, and leave `subject.model` alone until its first `read`. docs/python.md describes the members that a reader
+    may also have: `name`, `bind`, `release`, `on_device`, `cached`, `identity` and `unhashed`.
     """
 
     @property

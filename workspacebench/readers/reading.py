@@ -1,122 +1,188 @@
 """Capture and reading as one batched job, so that only one batch of activations is ever held."""
 
-import gc
+import sys
+from functools import partial
+import asyncio
 import hashlib
-import json
+import uuid
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, ClassVar
+from contextlib import AbstractContextManager
+from functools import cached_property
+from typing import Any
 
 import torch
 from pydantic import TypeAdapter
 
-from workspacebench._util.errors import BenchError, located
+from workspacebench._util.errors import BenchError, blaming
+from workspacebench._util.notices import say
 from workspacebench._util.seeding import digest
 from workspacebench._util.storage import memo
+from workspacebench.core.identity import Unhashable, content_hash, described, with_paths
+from workspacebench.core.layers import GRID, at_same_depth
 from workspacebench.core.readouts import Readout, TextReadout
-from workspacebench.readers.catalog import READERS, open_reader
-from workspacebench.readers.verbalizer import Verbalizer
-from workspacebench.readers.vocabulary_lens import VocabularyLens
+from workspacebench.readers.catalog import ReaderLike, open_reader
+from workspacebench.readers.linear import LinearLens
+from workspacebench.readers.plugins import name_of
+from workspacebench.readers.text import TextReader
 from workspacebench.subject.activation_cache import activations
-from workspacebench.subject.capture import CaptureRequest
+from workspacebench.subject.requests import CaptureRequest
 from workspacebench.subject.memory import Budget, is_out_of_memory
 from workspacebench.subject.subject import Subject
 
 _CELLS_PER_CALL = 2_048
 _SAMPLES = TypeAdapter(list[str])
+_UNHASHABLE = "unhashable"
 
 
 class ReadJob:
     """A worker's job. Each request gets its readouts layer by layer, and within a layer by position."""
 
-    _last_used: ClassVar["ReadJob | None"] = None
-
-    def __init__(self, subject: Subject, name: str, options: Mapping[str, Any], *, for_audit: bool = False) -> None:
-        """An audit reads each cell once, so nothing is cached for it. Its scores are probabilities where possible."""
+    def __init__(
+        self, subject: Subject, reader: ReaderLike, options: Mapping[str, Any], *, for_audit: bool = False
+    ) -> None:
+        """An audit reads each cell once, so it caches no activations. Its scores are probabilities where possible."""
         self.subject = subject
-        self.name = name
-        self.reader, self.identity = open_reader(name, subject, options)
-        self.gives_probabilities = for_audit and isinstance(self.reader, VocabularyLens)
-        self._caches = not for_audit
+        self.reader = open_reader(reader, subject, options)
+        self.name: str
+        self.name, self._options = getattr(self.reader, "loaded_as", None) or (
+            reader if isinstance(reader, str) else name_of(reader),
+            options,
+        )
+        self.served = sorted(self.reader.layers)
+        # A subclass with a `read` of its own may give any kind of readout.
+        self._reads_as_ours = getattr(self.reader.read, "__module__", "").startswith("workspacebench.")
+        self.ranks_tokens: bool | None = getattr(self.reader, "ranks_tokens", None) if self._reads_as_ours else None
+        self.gives_probabilities = for_audit and self._reads_as_ours and isinstance(self.reader, LinearLens)
+        self.needs_labeller: bool = getattr(self.reader, "needs_labeller", False)
+        self.caches_activations = not for_audit
         self._budget = Budget(_CELLS_PER_CALL, "cells")
+        if isinstance(self.reader, LinearLens) and not hasattr(self.reader, "loaded_as"):
+            # Its matrices may have been trained since it last copied them to the device.
+            self.reader.release()
 
-    def layers(self, wanted: Sequence[int], *, explicit: bool) -> list[int]:
-        """Those of the wanted layers that the reader serves. Layers that the user named must all be served."""
-        self.subject.require_layers(list(wanted))
-        served = sorted(self.reader.layers)
-        if len(served) == 1 and not explicit:
-            return served
-        kept = [layer for layer in wanted if layer in served]
-        if not kept or (explicit and len(kept) < len(wanted)):
-            lacking = ", ".join(str(layer) for layer in wanted if layer not in served)
+    @cached_property
+    def options(self) -> dict[str, Any]:
+        return described(self._options)
+
+    @cached_property
+    def identity(self) -> dict[str, Any]:
+        """A built-in reader states the hashes of all its files, and any other is hashed whole."""
+        stated = described(getattr(self.reader, "identity", {}))
+        if hasattr(self.reader, "loaded_as"):
+            return stated
+        subject, source = self.subject, getattr(self.reader.read, "func", type(self.reader))
+        model = subject.model if subject.is_loaded else subject.skeleton
+        package = str(source.__module__).partition(".")[0]
+        try:
+            found = content_hash(
+                self.reader,
+                with_paths(self._options),
+                ignoring=(subject, model, subject.tokenizer),
+                package=None if package in ("workspacebench", *sys.stdlib_module_names) else package,
+            )
+        except Unhashable as error:
+            say(
+                f"The reader {self.name} holds {error}, which cannot be hashed, so none of its results is reused. "
+                "If that does not affect its readouts, list the attribute in the class's `unhashed`."
+            )
+            return stated | {_UNHASHABLE: str(error)}
+        return stated | {"content_hash": found}
+
+    @cached_property
+    def reuse_guard(self) -> list[str]:
+        """This joins whatever decides on reuse. It is empty, or unique for a reader that cannot be hashed."""
+        return [uuid.uuid4().hex] if _UNHASHABLE in self.identity else []
+
+    def require_no_labeller(self) -> None:
+        if self.needs_labeller:
+            raise BenchError("labels=model needs a task's labeller role. Here, give a labels file or leave `labels` out.")
+
+    def layers(self, named: Sequence[int] | None, default: Sequence[int] | None = None) -> list[int]:
+        """Return the layers that the user `named`, which must all be served, or else the served ones of `default`."""
+        if named is None and len(self.served) == 1:
+            return self.served
+        usual = default or at_same_depth(GRID, self.subject.n_layers)
+        wanted = self.subject.resolve_layers(usual if named is None else named)
+        kept = [layer for layer in wanted if layer in self.served]
+        if not kept or (named is not None and len(kept) < len(wanted)):
+            lacking = ", ".join(str(layer) for layer in wanted if layer not in kept)
             raise BenchError(
-                f"The reader {self.name} does not serve layer {lacking}. It serves {','.join(map(str, served))}: "
-                "choose among those with `layers`, or fit it with --layers."
+                f"The reader {self.name} does not serve layer {lacking}, so choose among those that it serves, with "
+                f"layers={','.join(map(str, self.served))}."
             )
         return kept
+
+    def run(self, requests: Sequence[CaptureRequest]) -> list[list[Readout]]:
+        """Read in this thread, and return the readouts in the order of `requests`."""
+        with self.subject.in_use():
+            found = {request: readouts for done in self(requests) for request, readouts in zip(*done, strict=True)}
+        return [found[request] for request in requests]
 
     def __call__(
         self, requests: Sequence[CaptureRequest]
     ) -> Iterator[tuple[Sequence[CaptureRequest], list[list[Readout]]]]:
+        is_cached = getattr(self.reader, "cached", False) and not self.reuse_guard
         self.take_over()
-        pool: dict[CaptureRequest, torch.Tensor] = {}
-        cells = 0
-        for request, vectors in activations(self.subject, requests, cached=self._caches):
-            pool[request] = vectors.flatten(0, 1)
-            if (cells := cells + len(pool[request])) >= _CELLS_PER_CALL:
-                yield list(pool), self._read_pool(pool)
-                pool, cells = {}, 0
-        if pool:
-            yield list(pool), self._read_pool(pool)
+        for pool in self._pools(requests):
+            vectors = torch.cat(list(pool.values()))
+            if getattr(self.reader, "on_device", False):
+                vectors = vectors.to(self.subject.input_device)
+            layers = [layer for request in pool for layer in request.layers for _ in request.positions]
+            if is_cached or isinstance(self.reader, TextReader):
+                cells = [cell for request in pool for cell in _cell_hashes(request)]
+                readouts = iter(self._written(vectors, layers, cells, is_cached=is_cached))
+            else:
+                batches = self._budget.run(range(len(layers)), len, partial(self._read, vectors, layers))
+                readouts = iter([each for _, batch in batches for each in batch])
+            yield list(pool), [[next(readouts) for _ in each] for each in pool.values()]
 
     def take_over(self) -> None:
-        """Only one reader at a time keeps weights on the device."""
-        last, ReadJob._last_used = ReadJob._last_used, self
-        if last is not None and last is not self and hasattr(last.reader, "release"):
-            last.reader.release()
-            if self.subject.device.type == "cuda":
-                gc.collect()
-                torch.cuda.empty_cache()
+        self.subject.hand_device_to(getattr(self.reader, "release", None))
 
-    def _read_pool(self, pool: dict[CaptureRequest, torch.Tensor]) -> list[list[Readout]]:
-        vectors = torch.cat(list(pool.values()))
-        layers = [layer for request in pool for layer in request.layers for _ in request.positions]
-        if isinstance(self.reader, Verbalizer):
-            cells = [cell for request in pool for cell in _cell_hashes(request)]
-            readouts = iter(self._written(self.reader, vectors, layers, cells))
-        else:
-            readouts = iter(self._read(vectors, layers))
-        return [[next(readouts) for _ in each] for each in pool.values()]
+    def _pools(self, requests: Sequence[CaptureRequest]) -> Iterator[dict[CaptureRequest, torch.Tensor]]:
+        pool: dict[CaptureRequest, torch.Tensor] = {}
+        cells = 0
+        for request, vectors in activations(self.subject, requests, cached=self.caches_activations):
+            pool[request] = vectors.flatten(0, 1)
+            if (cells := cells + len(pool[request])) >= _CELLS_PER_CALL:
+                yield pool
+                pool, cells = {}, 0
+        if pool:
+            yield pool
 
-    def _written(self, reader: Verbalizer, vectors: torch.Tensor, layers: list[int], cells: list[str]) -> list[Readout]:
+    def _written(self, vectors: torch.Tensor, layers: list[int], cells: list[str], *, is_cached: bool) -> list[Readout]:
         """Each batch is stored as it finishes, and a cell that several prompts share is written once."""
         kept, writer = memo("readouts"), digest(self.subject.identity, self.name, self.identity)
         row_of = {cell: row for row, cell in enumerate(cells)}
-        found = {cell: TextReadout(samples) for cell in row_of if (samples := kept.get((writer, cell), _SAMPLES))}
-        if rows := [row for cell, row in row_of.items() if cell not in found]:
-            for batch in reader.write(vectors[rows], [layers[row] for row in rows], [cells[row] for row in rows]):
+        stored = ((cell, kept.get((writer, cell), _SAMPLES)) for cell in row_of if is_cached)
+        found: dict[str, Readout] = {cell: TextReadout(samples) for cell, samples in stored if samples}
+        rows = [row for cell, row in row_of.items() if cell not in found]
+        wanted = (vectors[rows], [layers[row] for row in rows])
+        done = self._budget.run(range(len(rows)), len, partial(self._read, *wanted))
+        batches: Iterator[Mapping[int, Readout]] = (dict(zip(*each, strict=True)) for each in done)
+        if rows and self._reads_as_ours and isinstance(self.reader, TextReader):
+            batches = self.reader.write(*wanted, [cells[row] for row in rows])
+        with self._blamed(), torch.no_grad():
+            for batch in batches:
                 for index, readout in batch.items():
                     found[cells[rows[index]]] = readout
-                    kept.put((writer, cells[rows[index]]), _SAMPLES, list(readout.samples))
+                    if is_cached and isinstance(readout, TextReadout):
+                        kept.put((writer, cells[rows[index]]), _SAMPLES, list(readout.samples))
         return [found[cell] for cell in cells]
 
-    def _read(self, vectors: torch.Tensor, layers: list[int]) -> list[Readout]:
-        def read_rows(rows: Sequence[int]) -> Sequence[Readout]:
-            return self._checked(vectors[rows[0] : rows[-1] + 1], layers[rows[0] : rows[-1] + 1])
+    def _read(self, vectors: torch.Tensor, layers: list[int], rows: Sequence[int]) -> list[Readout]:
+        vectors, layers = vectors[rows[0] : rows[-1] + 1], layers[rows[0] : rows[-1] + 1]
+        with self._blamed(), torch.no_grad():
+            if self.gives_probabilities:
+                return [*self.subject.unembedding.read_probabilities(self.reader.carried(vectors, layers))]
+            return self._checked(list(self.reader.read(vectors, layers)), len(rows))
 
-        return [readout for _, readouts in self._budget.run(range(len(layers)), len, read_rows) for readout in readouts]
+    def _blamed(self) -> AbstractContextManager[None]:
+        return blaming(f"The reader {self.name} raised", unless=is_out_of_memory)
 
-    def _checked(self, vectors: torch.Tensor, layers: list[int]) -> Sequence[Readout]:
-        try:
-            with torch.no_grad():
-                if self.gives_probabilities and isinstance(self.reader, VocabularyLens):
-                    return self.subject.unembedding.read_probabilities(self.reader.carried(vectors, layers))
-                readouts = list(self.reader.read(vectors, layers))
-        except Exception as error:
-            if isinstance(error, BenchError) or (isinstance(error, RuntimeError) and is_out_of_memory(error)):
-                raise
-            raise BenchError(f"The reader {self.name} raised {located(error)}") from error
-        if len(readouts) != len(layers):
-            raise BenchError(f"The reader {self.name} returned {len(readouts)} readouts for {len(layers)} vectors.")
+    def _checked(self, readouts: list[Readout], count: int) -> list[Readout]:
+        if len(readouts) != count:
+            raise BenchError(f"The reader {self.name} returned {len(readouts)} readouts for {count} vectors.")
         if wrong_types := [type(each).__name__ for each in readouts if not isinstance(each, Readout)]:
             raise BenchError(
                 f"The reader {self.name} returned a {wrong_types[0]}, not a TokenReadout or a TextReadout."
@@ -134,13 +200,13 @@ def _cell_hashes(request: CaptureRequest) -> list[str]:
     return [digest(layer, prefixes[position]) for layer in request.layers for position in request.positions]
 
 
-_jobs: dict[tuple[object, ...], ReadJob] = {}
-
-
-def read_job(subject: Subject, name: str, options: Mapping[str, Any]) -> ReadJob:
-    """Tasks share a job, and so its batches and loaded weights, while its code and checkpoint are unchanged."""
-    job = ReadJob(subject, name, options)
-    key = (subject, name, READERS.get(name), json.dumps(options, sort_keys=True, default=str))
-    if key not in _jobs or _jobs[key].identity != job.identity:
-        _jobs[key] = job
-    return _jobs[key]
+def read_job(subject: Subject, reader: ReaderLike, options: Mapping[str, Any]) -> ReadJob:
+    """Tasks that name one reader share its job, and so its batches and loaded weights, while it is unchanged."""
+    job = ReadJob(subject, reader, options)
+    if not isinstance(reader, str) or job.reuse_guard:
+        return job
+    key = digest(reader, job.options)
+    if key not in subject.jobs or subject.jobs[key].identity != job.identity:
+        subject.jobs[key] = job
+    shared: ReadJob = subject.jobs[key]
+    return shared

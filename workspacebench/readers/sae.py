@@ -45,6 +45,8 @@ class SparseAutoencoder:
         other_subject: Allow an SAE that was trained on another model of the same shape.
     """
 
+    name = "sae"
+
     @checked
     def __init__(
         self,
@@ -57,7 +59,7 @@ class SparseAutoencoder:
         k: PositiveInt | None = None,
         other_subject: bool = False,
     ) -> None:
-        found = find_checkpoint("sae", subject.name, checkpoint, PUBLISHED, MAIN_FILES)
+        found = find_checkpoint("sae", subject, checkpoint, PUBLISHED, MAIN_FILES)
         self._stored = stored = load_dictionary(found, k)
         if (served := stored.layer if layer is None else layer) is None:
             raise BenchError(f"{found.path} does not say which layer it reads. Give it, as layer=42.")
@@ -70,7 +72,7 @@ class SparseAutoencoder:
             provenance = {"model_id": DEFAULT_SUBJECT} if found.sha256 == PUBLISHED.sha256 else stored.provenance
             require_fitted_on("sae", found.path, subject, provenance)
 
-        self._subject = subject
+        self.subject = subject
         self._corpus = corpus
         self._loaded: Dictionary | None = None
         self.needs_labeller = labels == "model"
@@ -79,6 +81,8 @@ class SparseAutoencoder:
         self.examples: dict[str, list[str]] = {}
         """For the labeller: the top-activating text of each feature that a readout names by a placeholder."""
         self.identity = {"checkpoint_sha256": found.sha256, "labels": labels if file is None else file_hash(file)}
+        if self.needs_labeller and corpus is not None and Path(corpus).expanduser().is_file():
+            self.identity["corpus_sha256"] = file_hash(Path(corpus).expanduser())
         labelled = "a model's labels" if self.needs_labeller else f"{len(self._labels):,} labels"
         found_text = f"{stored.layout} layout, {n_features:,} features, {stored.rule}, {labelled}, else top tokens"
         announce("sae", found.path, self.layers, found_text)
@@ -94,7 +98,7 @@ class SparseAutoencoder:
 
     def encode(self, vectors: torch.Tensor, layer: int) -> torch.Tensor:
         if self._loaded is None:
-            self._loaded = self._stored.for_encoding_on(self._subject.device)
+            self._loaded = self._stored.for_encoding_on(self.subject.device)
         return self._loaded.encode(vectors)
 
     def direction(self, features: Sequence[int], layer: int) -> torch.Tensor:
@@ -112,14 +116,14 @@ class SparseAutoencoder:
                 self._labels[feature] = f"<feature {feature}>"
                 self.examples[self._labels[feature]] = examples
         if unlabelled := [feature for feature in features if feature not in self._labels]:
-            readouts = self._subject.unembedding.read(self._stored.decoder[unlabelled].float())
+            readouts = self.subject.unembedding.read(self._stored.decoder[unlabelled].float())
             for feature, readout in zip(unlabelled, readouts, strict=True):
                 words = dict.fromkeys(token.strip() for token in readout.tokens if token.strip())
                 self._labels[feature] = f"TopTokens({', '.join(list(words)[:_LABEL_TOKENS])})"
 
     def _examples_of(self, feature: int) -> list[str]:
         places, strengths, indices = self._strongest
-        text = self._subject.vocabulary.continuation
+        text = self.subject.vocabulary.continuation
         return [
             f"{text(ids[max(0, at - _TOKENS_BEFORE) : at])}«{text([ids[at]])}»{text(ids[at + 1 :][:_TOKENS_AFTER])}"
             for ids, at in (places[index] for index in indices[strengths[:, feature] > 0, feature].tolist())
@@ -128,13 +132,13 @@ class SparseAutoencoder:
     @cached_property
     def _strongest(self) -> tuple[list[tuple[list[int], int]], torch.Tensor, torch.Tensor]:
         """Every place in the corpus, and each feature's largest activations with their places' indices."""
-        count = _EXAMPLE_PASSAGES.get(self._subject.device.type, _EXAMPLE_PASSAGES["cpu"])
-        passages = passages_for(self._subject, self._corpus, count, _EXAMPLE_TOKENS)
+        count = _EXAMPLE_PASSAGES.get(self.subject.device.type, _EXAMPLE_PASSAGES["cpu"])
+        passages = passages_for(self.subject, self._corpus, count, _EXAMPLE_TOKENS)
         strengths = torch.zeros(_EXAMPLES, len(self._stored.encoder))
         indices = torch.zeros_like(strengths, dtype=torch.long)
         seen = 0
         for start in range(0, len(passages), _PASSAGES_AT_ONCE):
-            vectors = stream_of(self._subject, passages[start : start + _PASSAGES_AT_ONCE], self.layers)[0]
+            vectors = stream_of(self.subject, passages[start : start + _PASSAGES_AT_ONCE], self.layers)[0]
             best, rows = self.encode(vectors, self.layers[0]).topk(min(_EXAMPLES, len(vectors)), dim=0)
             strengths, kept = torch.cat([strengths, best.cpu()]).topk(_EXAMPLES, dim=0)
             indices = torch.cat([indices, rows.cpu() + seen]).gather(0, kept)

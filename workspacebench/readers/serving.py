@@ -1,4 +1,4 @@
-"""The command that starts a vLLM server for an Oracle lens, with its adapter as vLLM needs it."""
+"""The command that starts a vLLM server for a text reader, with its adapter as vLLM needs it."""
 
 import json
 import sys
@@ -9,15 +9,15 @@ from workspacebench._util.errors import BenchError
 from workspacebench._util.seeding import digest
 from workspacebench._util.storage import cache_folder
 from workspacebench.readers.adapter_files import AdapterFile, save_adapter
-from workspacebench.readers.oracle import OracleLens
-from workspacebench.readers.vllm import served_name
+from workspacebench.readers.text import TextReader
+from workspacebench.readers.vllm import require_servable, served_name, served_source
 from workspacebench.subject.subject import Subject
 
 _RANKS = (1, 8, 16, 32, 64, 128, 256, 320, 512)
 _SHORTEST_CONTEXT = 1_024
 
 
-def serve_command(lens: OracleLens, port: int, more: Sequence[str]) -> list[str]:
+def serve_command(lens: object, port: int, more: Sequence[str]) -> list[str]:
     """`more` comes last, so that it overrides our settings."""
     for option in more:
         # vLLM accepts any unambiguous opening of an option's name.
@@ -26,23 +26,31 @@ def serve_command(lens: OracleLens, port: int, more: Sequence[str]) -> list[str]
                 "The server binds 127.0.0.1 only, because it unpacks tensors that clients send. "
                 "From another machine, use a tunnel: ssh -L 8000:127.0.0.1:8000 HOST."
             )
-    subject, adapter = lens.subject, lens.adapter
-    if adapter.rank > _RANKS[-1]:
-        raise BenchError(f"vLLM serves ranks up to {_RANKS[-1]}, and {adapter.path} has {adapter.rank}.")
+    if not isinstance(lens, TextReader) or lens.block is not None or lens.adds:
+        raise BenchError("vLLM serves only a text reader that replaces an embedding, such as oracle.")
+    require_servable(subject := lens.subject)
     needed = max(len(ids) for ids, _ in lens.prompts.values()) + lens.sampling.max_tokens
-    source = Path(subject.name).expanduser()
+    source = served_source(subject)
     return [
-        *(sys.executable, "-m", "vllm.entrypoints.cli.main", "serve"),
-        *([str(source)] if source.is_dir() else [subject.name, "--revision", subject.revision]),
+        *(sys.executable, "-m", "vllm.entrypoints.cli.main", "serve", source),
+        *([] if Path(source).is_dir() else ["--revision", subject.revision]),
         *("--host", "127.0.0.1", "--port", str(port)),
         *("--max-model-len", str(min(subject.max_tokens, max(_SHORTEST_CONTEXT, needed)))),
         *("--generation-config", "vllm", "--enable-prompt-embeds"),
         *(["--language-model-only"] if subject.is_multimodal else []),
+        *(option for adapter in lens.adapters for option in _adapter_options(adapter, subject)),
+        *more,
+    ]
+
+
+def _adapter_options(adapter: AdapterFile, subject: Subject) -> list[str]:
+    if adapter.rank > _RANKS[-1]:
+        raise BenchError(f"vLLM serves ranks up to {_RANKS[-1]}, and {adapter.path} has {adapter.rank}.")
+    return [
         *("--enable-lora", "--max-lora-rank", str(next(rank for rank in _RANKS if rank >= adapter.rank))),
         # vLLM would also wrap the embedding, and that fails on a batch that mixes embedded prompts with tokens.
         *("--lora-target-modules", *sorted({module.rpartition(".")[2] for module in adapter.modules})),
         *("--lora-modules", json.dumps({"name": served_name(adapter), "path": str(_prepared(adapter, subject))})),
-        *more,
     ]
 
 

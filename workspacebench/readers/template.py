@@ -47,6 +47,8 @@ class TemplateLens:
         other_subject: Allow a lens that was fitted on another model of the same shape.
     """
 
+    name = "template"
+
     @checked
     def __init__(
         self,
@@ -56,7 +58,7 @@ class TemplateLens:
         words: Path | None = None,
         other_subject: bool = False,
     ) -> None:
-        found = find_checkpoint("template", subject.name, checkpoint, PUBLISHED, ("*.safetensors",))
+        found = find_checkpoint("template", subject, checkpoint, PUBLISHED, ("*.safetensors",))
         with open_safetensors(found.path) as file:
             names = file.keys()
             if not {"templates", "layers"} <= set(names):
@@ -85,6 +87,7 @@ class TemplateLens:
                 f"{found.path} has templates of shape {shape}, for {len(self.layers)} layers and the "
                 f"{len(self.words):,} words of {words or 'its header'}. Give the file that goes with it as `words`."
             )
+        self.subject = subject
         self._path = found.path
         self._device = subject.device
         self._templates = LayerWeights(self._unit_templates)

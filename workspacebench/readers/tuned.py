@@ -7,7 +7,7 @@ from workspacebench._util.errors import BenchError
 from workspacebench.readers.checkpoints import find_checkpoint
 from workspacebench.readers.layerwise import LayerWeights, rows_by_layer
 from workspacebench.readers.options import checked
-from workspacebench.readers.vocabulary_lens import VocabularyLens
+from workspacebench.readers.linear import LinearLens
 from workspacebench.readers.weights import announce, load_torch, read_config, require_fitted_on, require_shape
 from workspacebench.subject.subject import Subject
 
@@ -17,7 +17,7 @@ def translator_key(layer: int, part: str) -> str:
     return f"{layer + 1}.{part}"
 
 
-class TunedLens(VocabularyLens):
+class TunedLens(LinearLens):
     """W N(h + A h + b), with A and b trained to predict the subject's next-token distribution.
 
     Args:
@@ -25,9 +25,11 @@ class TunedLens(VocabularyLens):
         other_subject: Allow a lens that was fitted on another model of the same shape.
     """
 
+    name = "tuned"
+
     @checked
     def __init__(self, subject: Subject, *, checkpoint: str | Path | None = None, other_subject: bool = False) -> None:
-        found = find_checkpoint("tuned", subject.name, checkpoint, None)
+        found = find_checkpoint("tuned", subject, checkpoint, None)
         stored = load_torch(found.path)
         numbers = [key.removesuffix(".weight") for key in stored if str(key).removesuffix(".weight").isdecimal()]
         translated = sorted(int(number) - 1 for number in numbers if int(number))
@@ -51,20 +53,13 @@ class TunedLens(VocabularyLens):
         if not other_subject:
             require_fitted_on("tuned", found.path, subject, provenance)
 
-        self._subject = subject
-        self._weights = LayerWeights(lambda layer: stored[translator_key(layer, "weight")])
-        self._biases = LayerWeights(lambda layer: stored.get(translator_key(layer, "bias"), torch.zeros(())))
-        self.layers = sorted({*translated, subject.n_layers - 1})
+        last = subject.n_layers - 1
+        matrices, biases = (
+            {layer: stored[key] for layer in translated if layer < last and (key := translator_key(layer, part)) in stored}
+            for part in ("weight", "bias")
+        )
+        super().__init__(matrices | {last: None}, biases=biases, residual=True, name=self.name)
+        self.subject = subject
         self.identity = {"checkpoint_sha256": found.sha256}
         announce("tuned", found.path, self.layers, "layer L is read through translator L+1, and the last through none")
 
-    def carried(self, vectors: torch.Tensor, layers: Sequence[int]) -> torch.Tensor:
-        device = self._subject.unembedding.device
-        carried = vectors.to(device, copy=True)
-        for layer, rows in rows_by_layer(layers):
-            if layer < self._subject.n_layers - 1:
-                carried[rows] += carried[rows] @ self._weights.get(layer, device).T + self._biases.get(layer, device)
-        return carried
-
-    def release(self) -> None:
-        self._weights.release()

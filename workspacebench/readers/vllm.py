@@ -1,5 +1,6 @@
 """Generating from prompt embeddings on a vLLM server, through its OpenAI-style completions route."""
 
+from pathlib import Path
 import base64
 import io
 import os
@@ -15,8 +16,8 @@ from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_rand
 from workspacebench._util.errors import BenchError
 from workspacebench._util.notices import say
 from workspacebench.readers.adapter_files import AdapterFile
-from workspacebench.readers.verbalizer import Written
-from workspacebench.subject.sampling import TOP_K, TOP_P, GenerationRequest
+from workspacebench.readers.engines import Written
+from workspacebench.subject.requests import TOP_K, TOP_P, GenerationRequest
 from workspacebench.subject.subject import Subject
 
 DEFAULT_URL = "http://127.0.0.1:8000"
@@ -33,10 +34,25 @@ def served_name(adapter: AdapterFile) -> str:
     return f"oracle-{adapter.sha256[:16]}"
 
 
+def served_source(subject: Subject) -> str:
+    folder = Path(subject.name).expanduser()
+    return str(folder) if folder.is_dir() else subject.name
+
+
+def require_servable(subject: Subject) -> None:
+    if not subject.origin.is_plain:
+        raise BenchError(
+            f"vLLM loads a model by its name, which does not give {subject.name} as it is here. Save the model to a "
+            "folder and use that as the subject, with no load options."
+        )
+
+
 class VllmEngine:
-    def __init__(self, subject: Subject, adapter: AdapterFile, url: str | None, concurrency: int) -> None:
+    def __init__(self, subject: Subject, adapter: AdapterFile | None, url: str | None, concurrency: int) -> None:
         self._subject = subject
-        self._name = served_name(adapter)
+        require_servable(subject)
+        self._has_adapter = adapter is not None
+        self._name = served_name(adapter) if adapter else served_source(subject)
         self._url = (url or DEFAULT_URL).rstrip("/").removesuffix("/v1")
         if not self._url.startswith(("http://", "https://")):
             raise BenchError(f"engine_url should look like {DEFAULT_URL}, not {url!r}.")
@@ -69,22 +85,25 @@ class VllmEngine:
         """An adapter that does nothing, and a cache that ignores the vector, both give fluent text and no error."""
         models = {each["id"]: each for each in self._call("GET", "/v1/models", attempts=1)["data"]}
         if self._name not in models:
+            wanted = "this checkpoint's adapter" if self._has_adapter else "this subject"
             raise BenchError(
-                f"The server at {self._url} serves {', '.join(models)}, and not this checkpoint's adapter, "
-                f"{self._name}. Start it with `workspacebench serve`, for the same reader and checkpoint."
+                f"The server at {self._url} serves {', '.join(models)}, and not "
+                f"{wanted}, {self._name}. Start it with `workspacebench serve`, for the same reader and checkpoint."
             )
-        base = models[self._name].get("parent")
+        base = models[self._name].get("parent") or self._name
         assert request.injection is not None
         opposite = replace(request, injection=replace(request.injection, vector=-request.injection.vector))
         first, other, again = (self._first_token(each, self._name) for each in (request, opposite, request))
-        if not (effect := _distance(first, self._first_token(request, base))) > _SMALLEST_CHANGE:
+        effect = _distance(first, self._first_token(request, base)) if self._has_adapter else None
+        if effect is not None and not effect > _SMALLEST_CHANGE:
             raise BenchError(f"The adapter at {self._url} does not change the output. Use `workspacebench serve`.")
         if not _distance(first, other) > max(_SMALLEST_CHANGE, _distance(first, again)):
             raise BenchError(
                 f"The server at {self._url} answers opposite vectors alike, or one vector differently each time. "
                 "Its prefix cache may ignore embeddings: start it with --no-enable-prefix-caching."
             )
-        say(f"The vLLM server at {self._url} serves {base}. The adapter changes a log-probability by {effect:.3g}.")
+        change = "" if effect is None else f" The adapter changes a log-probability by {effect:.3g}."
+        say(f"The vLLM server at {self._url} serves {base}.{change}")
         self._is_checked = True
 
     def _first_token(self, request: GenerationRequest, model: str) -> dict[str, float]:

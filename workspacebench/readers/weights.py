@@ -1,5 +1,6 @@
 """Opening and writing a reader's weights, and checking that they belong to the subject."""
 
+from workspacebench.subject.origins import IN_MEMORY
 import json
 import logging
 import pickle
@@ -101,21 +102,26 @@ def require_shape(reader: str, path: Path, subject: Subject, width: int, layers:
         raise BenchError(
             f"{path} is a lens for another model: it is {width} wide and reads up to layer "
             f"{max(layers, default=None)}, and {subject.name} is {subject.width} wide with {subject.n_layers} layers. "
-            f"Fit one with:\n  {fit_command(reader, subject.name)}"
+            f"Fit one with:\n  {fit_command(reader, subject)}"
         )
 
 
 def require_fitted_on(reader: str, path: Path, subject: Subject, provenance: Mapping[str, Any]) -> None:
     name, revision = provenance.get("model_id"), provenance.get("model_revision")
+    # A hash of weights in memory cannot be held against a commit, and options of loading make no other model.
+    revisions = {str(each).partition("+")[0] for each in (revision, subject.revision)}
+    has_revision = revision is not None and revision.startswith(IN_MEMORY) == subject.is_in_memory
     if name is None:
         logger.warning("%s does not name its model. Its shape fits %s; nothing more is known.", path, subject.name)
     # Other people's files often name a model without its owner, or by a path on their own machine.
-    elif revision != subject.revision and (revision is not None or _short(name) != _short(subject.name)):
+    elif len(revisions) > 1 if has_revision else _short(name) != _short(subject.name):
         raise BenchError(
             f"{path} is a lens for another model: it was fitted on {name} (revision {revision or 'unknown'}), not "
             f"on {subject.name} ({subject.revision}). Set other_subject=true if that is meant, or fit one with:\n"
-            f"  {fit_command(reader, subject.name)}"
+            f"  {fit_command(reader, subject)}"
         )
+    elif not has_revision and (revision is not None or subject.is_in_memory):
+        say(f"{path} was fitted on {name}. Only the name shows that {subject.name} still has those weights.")
 
 
 def _short(name: str) -> str:

@@ -1,5 +1,6 @@
 """Two readers on the same items, and two judges on the same readouts."""
 
+from workspacebench.reporting.rows import families_of
 from collections.abc import Iterator, Sequence
 from itertools import combinations, product
 
@@ -96,7 +97,7 @@ def compare(scorings: Sequence[Scoring], readers: tuple[str, str], notes: list[s
             raise unknown("reader's label", label, labels)
     usable, obstacles = with_current_lenses(scorings, []), []
     pairs: dict[object, _Pair] = {}
-    for name in FAMILIES:
+    for name in (family.name for family in families_of(usable)):
         first, second = (
             [each for each in usable if (each.row.family, each.row.reader) == (name, it)] for it in readers
         )

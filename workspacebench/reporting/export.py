@@ -16,7 +16,7 @@ _ESCAPED_BREAKS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
 
 
 def export(folder: Path, out: Path, notes: list[str]) -> list[Path]:
-    runs = family_runs(finished_logs(folder, notes), notes)
+    runs = family_runs(finished_logs([folder], notes), notes)
     origins: dict[str, tuple[str, str]] = {}
     for run in (logged.run for logged in runs):
         if origins.setdefault(run.label, (run.subject, run.bank)) != (run.subject, run.bank):

@@ -1,5 +1,7 @@
 """Group and overall scores. All readers of a subject and bank are averaged over one set of families."""
 
+from workspacebench.reporting.rows import families_of
+from workspacebench.core.facts import FamilyFacts
 from collections.abc import Iterable, Iterator, Sequence
 from statistics import fmean
 
@@ -8,7 +10,7 @@ from pydantic import BaseModel, Field
 from workspacebench._util.seeding import digest
 from workspacebench.core.statistics import Estimate
 from workspacebench.families.catalog import FAMILIES
-from workspacebench.families.family import Family
+from workspacebench.families.declaration import Declaration
 from workspacebench.reporting.resampling import Term, resampled_mean
 from workspacebench.reporting.rows import Row, Scoring
 from workspacebench.scorers.metrics import Interval, null_observations, score_observations
@@ -49,10 +51,8 @@ def overall_scores(scorings: Sequence[Scoring], notes: list[str]) -> Iterator[Ov
         controls = {each.row.reader: each.is_control for each in own}
         deciding = {reader for reader, is_control in controls.items() if not is_control} or set(controls)
         usable = [each for each in with_current_lenses(own, notes) if each.row.score is not None]
-        lineups = {}
-        for name in (name for name, family in FAMILIES.items() if family.in_overall):
-            if any(each.row.family == name for each in own):
-                lineups[name] = _lineup(name, [each for each in usable if each.row.family == name], deciding, notes)
+        names = (family.name for family in families_of(own) if family.in_overall)
+        lineups = {name: _lineup(name, [it for it in usable if it.row.family == name], deciding, notes) for name in names}
         shared = {name: lineup for name, lineup in lineups.items() if lineup}
         nulled = {name for name, lineup in shared.items() if all(lineup[each].row.net is not None for each in deciding)}
         notes += [f"{name} is not in the overall net score: it has no null." for name in shared if name not in nulled]
@@ -65,11 +65,10 @@ def overall_scores(scorings: Sequence[Scoring], notes: list[str]) -> Iterator[Ov
 
 def _overall(reader: str, place: tuple[str, str], lineups: _Lineups, nulled: set[str], *, is_control: bool) -> Overall:
     used = [lineup[reader].row for lineup in lineups.values() if reader in lineup]
+    group_of = {name: each.family.group for name, lineup in lineups.items() for each in lineup.values()}
     groups = {
-        group: _mean(
-            reader, {name: lineup for name, lineup in lineups.items() if FAMILIES[name].group == group}, nulled
-        )
-        for group in dict.fromkeys(FAMILIES[name].group for name in lineups)
+        group: _mean(reader, {name: lineup for name, lineup in lineups.items() if group_of[name] == group}, nulled)
+        for group in dict.fromkeys(group_of.values())
     }
     return Overall(
         **dict(_mean(reader, lineups, nulled)),
@@ -150,7 +149,7 @@ def _mean(reader: str, lineups: _Lineups, nulled: set[str]) -> Mean:
     return mean
 
 
-def score_terms(family: Family, results: Sequence[Result]) -> list[Term]:
+def score_terms(family: FamilyFacts, results: Sequence[Result]) -> list[Term]:
     return net_terms(results)[: 2 if family.headline_is_net else 1]
 
 

@@ -1,5 +1,7 @@
 """The report as one page, and its figures as files for a paper."""
 
+from collections.abc import Sequence
+from inspect_ai.model import ChatMessage
 import base64
 import io
 import re
@@ -14,7 +16,7 @@ from workspacebench._util.storage import atomically
 from workspacebench.reporting.features import feature_tables
 from workspacebench.reporting.html import write_html
 from workspacebench.reporting.plain import WARNED, number, span
-from workspacebench.reporting.plots import SHADES, STYLE, Plot, Plotter, family_title, headline
+from workspacebench.reporting.plots import SHADES, STYLE, Plot, Plotter, headline
 from workspacebench.reporting.report import Report
 from workspacebench.reporting.rows import Row
 from workspacebench.reporting.tables import beside_the_score, tables_of
@@ -34,7 +36,7 @@ def write_page(report: Report, path: Path) -> list[Path]:
         with matplotlib.rc_context(STYLE):  # type: ignore[arg-type]
             plots = {plot.name: _saved(plot, folder / f"{prefix}{plot.name}") for plot in plotter.plots()}
         grid = {
-            family_title(family): [_cell(plotter.row(family, reader), index_of) for reader in plotter.readers]
+            plotter.titles[family]: [_cell(plotter.row(family, reader), index_of) for reader in plotter.readers]
             for family in plotter.families
         }
         scores, *others = tables_of(report, subject, bank)
@@ -111,7 +113,7 @@ def _data(report: Report) -> dict[str, Any]:
         items = []
         for result in scoring.results:
             sample = samples.get(result.item)
-            shown = (str(sample.input), "; ".join(sample.target)) if sample else ("", "")
+            shown = (_text(sample.input), "; ".join(sample.target)) if sample else ("", "")
             token = None if result.token is None else visible(result.token).replace(" ", "␣")
             evidence = [result.layer, result.position, token, result.quote, result.reason]
             items.append([result.item, result.outcome, prompts.setdefault(shown, len(prompts)), *evidence])
@@ -119,3 +121,7 @@ def _data(report: Report) -> dict[str, Any]:
         title = f"{row.reader} on {row.family}"
         results.append({"title": title, "summary": _summary(row), "log": scoring.logged.log.name, "items": items})
     return {"prompts": list(prompts), "results": results}
+
+
+def _text(shown: str | Sequence[ChatMessage]) -> str:
+    return shown if isinstance(shown, str) else "\n".join(message.text for message in shown)

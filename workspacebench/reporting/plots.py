@@ -57,15 +57,12 @@ def headline(row: Row) -> tuple[float | None, str]:
     return row.net, "" if row.net is not None or row.score is None else "no null"
 
 
-def family_title(name: str) -> str:
-    return f"{name} (lower is better)" if FAMILIES[name].lower_is_better else name
-
-
 class Plotter:
     def __init__(self, rows: Sequence[Row], overall: Sequence[Overall]) -> None:
         self._overall = {each.reader: each for each in by_rank(overall)}
         self.readers = list(self._overall)
-        self.families = list(dict.fromkeys(row.family for row in rows))
+        self.titles = {row.family: row.family + " (lower is better)" * row.lower_is_better for row in rows}
+        self.families = list(self.titles)
         self._rows: dict[tuple[str, str], list[Row]] = {}
         for row in rows:
             self._rows.setdefault((row.family, row.reader), []).append(row)
@@ -140,7 +137,7 @@ class Plotter:
             axes.text(x, y, text, ha="center", va="center", color=colour, fontsize="x-small" if remark else None)
         axes.imshow(shades, colormaps[SHADES], vmin=0, vmax=1, aspect="auto")
         axes.set_xticks(range(len(self.readers)), self.readers, rotation=35, ha="right")
-        axes.set_yticks(range(len(self.families)), list(map(family_title, self.families)))
+        axes.set_yticks(range(len(self.families)), list(self.titles.values()))
         axes.tick_params(length=0)
         axes.spines[:].set_visible(False)
         return figure

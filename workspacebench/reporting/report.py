@@ -1,5 +1,7 @@
 """Everything that a folder of logs says."""
 
+from collections.abc import Sequence
+from workspacebench.reporting.rows import families_of
 from pathlib import Path
 
 from pydantic import BaseModel, PrivateAttr
@@ -33,12 +35,13 @@ class Report(BaseModel):
         return list(dict.fromkeys((row.subject, row.bank) for row in self.results))
 
 
-def build_report(folder: Path, compared: tuple[str, str] | None = None) -> Report:
+def build_report(places: Path | Sequence[Path], compared: tuple[str, str] | None = None) -> Report:
     notes: list[str] = []
-    logs = finished_logs(folder, notes)
+    logs = finished_logs([places] if isinstance(places, Path) else places, notes)
     scorings = current_scorings(family_runs(logs, notes), notes)
     agreement: list[Agreement] = []
-    for name in FAMILIES:
+    order = [family.name for family in families_of(scorings)]
+    for name in order:
         same_family = [each for each in scorings if each.row.family == name]
         for scoring in same_family:
             add_controls(scoring, same_family)
@@ -46,7 +49,6 @@ def build_report(folder: Path, compared: tuple[str, str] | None = None) -> Repor
     overall = list(overall_scores(scorings, notes))
     comparisons = compare(scorings, compared, notes) if compared else []
 
-    order = list(FAMILIES)
     scorings.sort(
         key=lambda it: (it.row.subject, it.row.bank, order.index(it.row.family), it.is_control, it.row.reader)
     )

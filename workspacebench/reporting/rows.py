@@ -1,5 +1,8 @@
 """One scoring of one run, as the report holds it."""
 
+from collections.abc import Sequence
+from workspacebench.core.facts import FamilyFacts
+from workspacebench._util.seeding import digest
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,7 +11,7 @@ from pydantic import BaseModel, Field
 
 from workspacebench.core.logs import Run
 from workspacebench.families.catalog import FAMILIES
-from workspacebench.families.family import Family
+from workspacebench.families.declaration import Declaration
 from workspacebench.reporting.runs import LoggedRun, newest
 from workspacebench.scorers.metrics import Figures, Interval, figures
 from workspacebench.scorers.results import Result
@@ -74,19 +77,19 @@ class Scoring:
     row: Row
     results: list[Result]
     logged: LoggedRun
+    family: FamilyFacts
 
     @property
     def run(self) -> Run:
         return self.logged.run
 
     @property
-    def family(self) -> Family:
-        family: Family = FAMILIES[self.row.family]
-        return family
+    def rubric_version(self) -> tuple[int, str | None]:
+        return self.results[0].version, self.results[0].rubric_hash
 
     @property
     def is_control(self) -> bool:
-        return self.run.shuffled or self.run.reader in BASELINES
+        return self.run.is_control
 
     @cached_property
     def by_item(self) -> dict[str, Result]:
@@ -104,6 +107,7 @@ class Scoring:
             "seed": row.seed,
             "choice of layers": str(row.requested_layers),
             "gate": (row.gate, row.single_token),
+            "edits of samples": digest(sorted(each.edit for each in self.results if each.edit)),
         }
 
     @cached_property
@@ -115,7 +119,7 @@ class Scoring:
         found = [name for name, value in self.setting.items() if other.setting[name] != value]
         if (self.row.bank_sha256, self.run.family_version) != (other.row.bank_sha256, other.run.family_version):
             found.append("version of the bank")
-        elif self.results[0].version != other.results[0].version:
+        elif self.rubric_version != other.rubric_version:
             found.append("version of the rubric")
         if self.run.reference and other.run.reference and self.run.reference != other.run.reference:
             found.append("reference J-lens")
@@ -126,6 +130,12 @@ class Scoring:
         return found
 
 
+def families_of(scorings: Sequence[Scoring]) -> list[FamilyFacts]:
+    """The built-in families come in their usual order, and any others after them by name."""
+    found = {each.row.family: each.family for each in scorings}
+    return [found[name] for name in (*FAMILIES, *sorted(found.keys() - FAMILIES.keys())) if name in found]
+
+
 def current_scorings(runs: list[LoggedRun], notes: list[str]) -> list[Scoring]:
     """Oldest first, without those that are superseded."""
     found = [scoring for logged in runs for scoring in _scorings(logged, notes)]
@@ -134,7 +144,8 @@ def current_scorings(runs: list[LoggedRun], notes: list[str]) -> list[Scoring]:
         return scoring.row.reader, *scoring.setting.values(), scoring.row.judge, scoring.row.summarizer
 
     def contents(scoring: Scoring) -> tuple[object, ...]:
-        return scoring.run.reader_identity, scoring.run.reference, scoring.row.bank_sha256, scoring.run.family_version
+        run = scoring.run
+        return run.reader_identity, run.reference, run.bank_sha256, run.family_version, scoring.results[0].rubric_hash
 
     # A trial on a few items does not supersede a larger run of the same lens and bank.
     latest = {key(scoring): contents(scoring) for scoring in found}
@@ -144,7 +155,7 @@ def current_scorings(runs: list[LoggedRun], notes: list[str]) -> list[Scoring]:
 
 
 def _scorings(logged: LoggedRun, notes: list[str]) -> Iterator[Scoring]:
-    if (family := FAMILIES.get(logged.run.family)) is None:
+    if (family := logged.family) is None:
         notes.append(f"{logged.log.name} is left out: this workspacebench has no family {logged.run.family}. Upgrade.")
         return
     run, scorings = logged.run, logged.scorings()
@@ -172,4 +183,4 @@ def _scorings(logged: LoggedRun, notes: list[str]) -> Iterator[Scoring]:
         )
         if run.keep is not None and row.n < run.keep:
             notes.append(f"{run.family} kept {row.n} of the {run.keep} items that were asked for: no more were left.")
-        yield Scoring(row, results, logged)
+        yield Scoring(row, results, logged, family)

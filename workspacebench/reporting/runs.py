@@ -1,5 +1,9 @@
 """The runs in a folder of logs."""
 
+from collections.abc import Sequence
+from workspacebench.core.facts import OWN, FamilyFacts
+from workspacebench.core.logs import stored_facts
+from workspacebench.families.catalog import FAMILIES
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -30,12 +34,17 @@ _BULK = {"events", "attachments", "store", "messages", "output"}
 class LoggedRun:
     log: Path
     run: Run
+    family: FamilyFacts | None
+    """This is None for a family that neither this release nor the log describes."""
 
     @classmethod
     def of(cls, log: Path, header: EvalLog) -> "LoggedRun":
         stored = (header.eval.metadata or {})[RUN_KEY]
         require_known_format(stored["format"], log)
-        return cls(log, Run(**stored))
+        logged = stored_facts(header.eval.metadata or {})
+        # Our own declaration is newer than the log's, and so knows of later versions.
+        family = logged if logged and logged.group == OWN else FAMILIES.get(stored["family"], logged)
+        return cls(log, Run(**stored), family)
 
     @cached_property
     def samples(self) -> list[EvalSampleSummary] | list[EvalSample]:
@@ -60,23 +69,26 @@ def local_path(location: str) -> Path:
     return Path(location.removeprefix("file://"))
 
 
-def headers(folder: Path) -> Iterator[tuple[Path, EvalLog | Exception]]:
-    """Each log with its header, or with why it cannot be read."""
-    found = [folder] if folder.is_file() else [local_path(each.name) for each in list_eval_logs(str(folder))]
-    for path in sorted(found):
+def _logs_at(place: Path) -> list[Path]:
+    return [place] if place.is_file() else sorted(local_path(each.name) for each in list_eval_logs(str(place)))
+
+
+def headers(*places: Path) -> Iterator[tuple[Path, EvalLog | Exception]]:
+    """Yield each log with its header, or with the reason why it cannot be read."""
+    for path in {path.resolve(): path for place in places for path in _logs_at(place)}.values():
         try:
             yield path, read_eval_log(path, header_only=True)
         except (ValueError, KeyError, OSError, EOFError, BadZipFile) as error:
             yield path, error
 
 
-def finished_logs(folder: Path, notes: list[str]) -> list[tuple[Path, EvalLog]]:
-    """With their headers, oldest first. What is left out is named in `notes`."""
-    if not folder.exists():
+def finished_logs(places: Sequence[Path], notes: list[str]) -> list[tuple[Path, EvalLog]]:
+    """Return the logs with their headers, oldest first. A log that is named by itself counts as the newest."""
+    for folder in (place for place in places if not place.exists()):
         raise BenchError(f"{folder} does not exist. Give the folder that --log-dir named; Inspect's default is ./logs.")
     finished: list[tuple[Path, EvalLog]] = []
     unfinished: list[tuple[Path, EvalLog]] = []
-    for path, header in headers(folder):
+    for path, header in headers(*places):
         if isinstance(header, Exception):
             notes.append(f"{path.name} is left out: it cannot be read ({str(header)[:100]}).")
         elif not {RUN_KEY, FEATURES_KEY} & (header.eval.metadata or {}).keys():
@@ -90,9 +102,10 @@ def finished_logs(folder: Path, notes: list[str]) -> list[tuple[Path, EvalLog]]:
         if header.eval.task_id not in resumed
     ]
     if not finished:
-        raise BenchError(" ".join([f"{folder} holds no finished workspacebench log.", *notes]))
+        raise BenchError(" ".join([f"{', '.join(map(str, places))} holds no finished workspacebench log.", *notes]))
+    named = {place.resolve() for place in places}
     # Inspect's times are whole seconds.
-    return sorted(finished, key=lambda pair: (pair[1].stats.completed_at, pair[0].stat().st_mtime_ns))
+    return sorted(finished, key=lambda pair: (pair[0].resolve() in named, pair[1].stats.completed_at, pair[0].stat().st_mtime_ns))
 
 
 def family_runs(logs: list[tuple[Path, EvalLog]], notes: list[str]) -> list[LoggedRun]:

@@ -1,4 +1,4 @@
-"""From items' results to a family's figures. Inspect's summary and our report both use this."""
+"""From items' results to a family's figures. Inspect's summary and our report both use these."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from workspacebench.core.items import DIFFICULTIES
 from workspacebench.core.statistics import Estimate, Observation, correlation, difference, rate
 from workspacebench.families.catalog import FAMILIES
-from workspacebench.families.family import Family
+from workspacebench.core.facts import FamilyFacts
 from workspacebench.scorers.results import Result, Share
 from workspacebench.scorers.rubrics.claims import ON_TOPIC
 from workspacebench.scorers.warnings import own_warnings
@@ -46,7 +46,7 @@ class Figures(Rates):
     warnings: list[str]
 
 
-def figures(family: Family, results: Sequence[Result]) -> Figures:
+def figures(family: FamilyFacts, results: Sequence[Result]) -> Figures:
     found = rates(family, results)
     gated_in = [result for result in results if result.outcome != "gated_out"]
     tested = [result for result in gated_in if not result.control]
@@ -65,7 +65,7 @@ def figures(family: Family, results: Sequence[Result]) -> Figures:
     )
 
 
-def rates(family: Family, results: Sequence[Result]) -> Rates:
+def rates(family: FamilyFacts, results: Sequence[Result]) -> Rates:
     gated_in = [result for result in results if result.outcome != "gated_out"]
     tested = [result for result in gated_in if not result.control]
     with_null = [result for result in gated_in if result.null is not None]
@@ -130,7 +130,7 @@ def _ratios(shares: Iterable[dict[Key, Share]]) -> dict[Key, float]:
     return {key: value / weight for key, (value, weight) in sorted(sums.items()) if weight}
 
 
-def _contrast(family: Family, results: Sequence[Result]) -> dict[str, float]:
+def _contrast(family: FamilyFacts, results: Sequence[Result]) -> dict[str, float]:
     """The first kind's pass rate less the second's, over twins that are both decided."""
     if family.contrast is None:
         return {}
@@ -142,31 +142,3 @@ def _contrast(family: Family, results: Sequence[Result]) -> dict[str, float]:
     return {"_minus_".join(family.contrast): sum(gaps) / len(gaps)} if gaps else {}
 
 
-@metric(scores="unreduced")
-def summary() -> Metric:
-    """The score with its interval, null and coverage."""
-
-    def compute(scores: list[SampleScore]) -> Value:
-        results = [Result.model_validate(sample.score.metadata) for sample in scores]
-        if not results:
-            return {"score": float("nan")}
-        found = figures(FAMILIES[results[0].family], results)
-        low, high = found.ci or (None, None)
-        return {
-            # Inspect drops a None, and would then show the next figure as the headline.
-            "score": float("nan") if found.score is None else found.score,
-            ON_TOPIC: found.extras.get(ON_TOPIC),
-            "null": found.null,
-            "warnings": len(found.warnings) or None,
-            "coverage": found.coverage,
-            "ci_low": low,
-            "ci_high": high,
-            "upper_bound": found.upper_bound if found.undecided else None,
-            "net": found.net,
-            "n": found.n,
-            "gated_out": found.gated_out,
-            "undecided": found.undecided,
-            **found.extras,
-        }
-
-    return compute

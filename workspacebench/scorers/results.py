@@ -45,6 +45,9 @@ class Result(Finding):
     control: bool = False
     version: int = 1
     """The family's version when this was scored, which after re-judging may be later than the run's."""
+    rubric_hash: str | None = None
+    """A user's rubric has no version that we could raise, so its code is hashed."""
+    edit: str | None = None
     judge: str
     summarizer: str | None = None
     prompt_versions: dict[str, int] = {}

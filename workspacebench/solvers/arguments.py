@@ -1,5 +1,7 @@
 """The `-T` arguments, which all tasks share so that one sweep can pass them to all."""
 
+from pathlib import Path
+from workspacebench._util.assignments import rejoined
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, PositiveInt, ValidationError
@@ -7,11 +9,13 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, PositiveInt, Valida
 from workspacebench._util.errors import BenchError, explain, unknown
 from workspacebench.core.layers import parse_layers
 
+_Place = Annotated[str, BeforeValidator(lambda value: str(value) if isinstance(value, Path) else rejoined(value))]
+
 
 class TaskArguments(BaseModel):
     model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True)
 
-    bank: str | None = None
+    bank: _Place | None = None
     layers: Annotated[list[int], BeforeValidator(parse_layers)] | None = None
     gate: bool | None = None
     seed: int = 0
@@ -21,13 +25,13 @@ class TaskArguments(BaseModel):
     judge: Literal["model", "lexical"] = "model"
     scoring: Literal["matcher", "choice"] = "matcher"
     all_cells: bool = False
-    reference: str | None = None
+    reference: _Place | None = None
 
     @classmethod
-    def parse(cls, given: dict[str, Any]) -> "TaskArguments":
+    def parse(cls, given: dict[str, Any]) -> TaskArguments:
         for name in given.keys() - cls.model_fields.keys():
             if name in ("reader", "subject", "checkpoint", "path", "shuffle", "label"):
-                raise BenchError(f"`{name}` is a model argument: pass it as -M {name}=...")
+                raise BenchError(f"`{name}` is a model argument: pass it as -M {name}=..., or from Python in model_args.")
             raise unknown("task argument", name, cls.model_fields)
         try:
             return cls(**{name: value for name, value in given.items() if value is not None})

@@ -1,5 +1,9 @@
 """The `lens` model provider: `lens/<subject>:<reader>` names what is under test."""
 
+from functools import partial
+from workspacebench._util.assignments import rejoined
+from workspacebench.core.identity import described
+from workspacebench.solvers.lens import Lens
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,26 +17,11 @@ from workspacebench.datasets.readout_files import exported_subject
 from workspacebench.subject.spec import DEFAULT_SUBJECT, SubjectSpec
 
 _NO_MODEL = "none/none"
+_IN_MEMORY = "in_memory"
 _NO_READER = (
     "No reader was given, and there is no default. Add -M reader=logit (`workspacebench list` shows the others). "
-    'From Python, pass the task by name: eval("workspacebench/multihop", model="lens/<subject>:<reader>").'
+    "From Python, use workspacebench.make_task or workspacebench.evaluate."
 )
-
-
-class Lens(BaseModel):
-    """A reader on a subject. `options` are the reader's own."""
-
-    model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True)
-
-    subject: SubjectSpec
-    reader: str
-    shuffle: bool = False
-    label: Annotated[str, StringConstraints(pattern=r"^\w[\w .+=@-]{0,99}$")] | None = None
-    options: dict[str, Any] = {}
-
-    @property
-    def run_label(self) -> str:
-        return self.label or self.reader.rpartition("@")[2] + ("+shuffled" if self.shuffle else "")
 
 
 class LensAPI(ModelAPI):
@@ -49,19 +38,18 @@ class LensAPI(ModelAPI):
     ) -> None:
         subject, _, reader = model_name.partition(":")
         for name, in_name in (("subject", subject), ("reader", reader)):
-            if in_name and str(model_args.get(name, in_name)) != in_name:
+            if in_name and str(rejoined(model_args.get(name, in_name))) != in_name:
                 raise BenchError(
                     f"The model's name gives the {name} {in_name}, and -M gives {model_args[name]}. Drop one."
                 )
         model_args.pop("subject", None)
         if not (reader := model_args.pop("reader", reader)):
             raise BenchError(_NO_READER)
-        spec = SubjectSpec.take_from(subject, model_args)
-        run = {name: model_args.pop(name) for name in ("shuffle", "label") if name in model_args}
-        try:
-            self.lens = Lens(subject=spec, reader=reader, options=model_args, **run)
-        except ValidationError as error:
-            raise BenchError(f"Bad model argument {explain(error)}.") from error
+        self.needs_objects = model_args.pop(_IN_MEMORY, False)
+        self.pinned: Lens | None = None
+        """This is the lens itself, for a model that was made from one."""
+        self.open_lens = partial(Lens.of, str(reader), subject, model_args)
+        self.open_lens()
         super().__init__(f"{subject}:{reader}", base_url, api_key, [], config or GenerateConfig())
 
     async def generate(
@@ -75,8 +63,24 @@ def lens() -> type[ModelAPI]:
     return LensAPI
 
 
+def model_of(lens: Lens) -> Model:
+    """Return the model that Inspect knows a lens by. It hands its tasks that very lens."""
+    subject, spec = lens.subject, {}
+    if isinstance(subject, SubjectSpec):
+        spec = subject.model_dump(exclude={"name"}, exclude_defaults=True)
+    own = {"shuffle": lens.shuffle, "label": lens.label}
+    arguments = described(given := spec | lens.options | {name: value for name, value in own.items() if value})
+    has_objects = any(type(value) is not type(given[name]) for name, value in arguments.items())
+    if has_objects or lens.instance is not None or not isinstance(subject, SubjectSpec):
+        arguments[_IN_MEMORY] = True
+    model = get_model(f"lens/{subject.name.replace(':', '-')}:{lens.reader}", memoize=False, **arguments)
+    assert isinstance(model.api, LensAPI)
+    model.api.pinned = lens
+    return model
+
+
 def model_under_test() -> tuple[Model, Lens]:
-    """The run's model. Without `--model`, Inspect discards `-M`, so those values are read from its command line."""
+    """Return the model of the run that is starting, and its lens."""
     try:
         model = get_model()
     except ValueError as error:
@@ -85,13 +89,14 @@ def model_under_test() -> tuple[Model, Lens]:
         arguments = command_line_model_args()
         if not arguments.get("reader"):
             raise BenchError(_NO_READER)
-        reader, subject = arguments.pop("reader"), arguments.pop("subject", None)
-        if reader == "file" and subject is None and "path" in arguments:
-            subject = exported_subject(Path(str(arguments["path"])).expanduser())
-        model = get_model(f"lens/{subject or DEFAULT_SUBJECT}:{reader}", **arguments)
+        lens = Lens.of(str(rejoined(arguments.pop("reader"))), arguments.pop("subject", None), arguments)
+        return model_of(lens), lens
     if not isinstance(model.api, LensAPI):
         raise BenchError(
             f"The model is {model}, but these tasks test a reader: pass --model lens/<subject>:<reader>, which also "
             "overrides INSPECT_EVAL_MODEL. A judge is chosen with --model-role grader=..."
         )
-    return model, model.api.lens
+    if model.api.pinned is None and model.api.needs_objects:
+        raise BenchError(f"{model} was run from Python objects, which no log holds. Call workspacebench.evaluate again.")
+    # Inspect keeps a model between runs, so a lens kept with it would miss a retrained checkpoint.
+    return model, model.api.pinned or model.api.open_lens()

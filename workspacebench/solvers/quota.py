@@ -25,6 +25,7 @@ class Quota(SampleSource):
         self._kept: dict[str, Case] = {}
 
     def initial_samples(self) -> list[Sample]:
+        self._handed_out, self._kept = 0, {}
         return self._wave()
 
     async def next_samples(self) -> list[Sample] | None:

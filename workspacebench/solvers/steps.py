@@ -1,5 +1,8 @@
 """The two solvers of every task."""
 
+from workspacebench.families.declaration import Declaration
+from workspacebench.core.logs import Grading
+from workspacebench.solvers.samples import ITEM_KEY, item_of
 from inspect_ai.log import transcript
 from inspect_ai.model import ModelOutput
 from inspect_ai.solver import Generate, Solver, TaskState, solver
@@ -12,14 +15,26 @@ from workspacebench.solvers.sources.base import Source
 
 
 @solver
-def prepare(source: Source) -> Solver:
-    """Gate the item, and make the targets and positions that are the subject's own."""
+def prepare(source: Source, family: Declaration, grading: Grading) -> Solver:
+    """Gate the sample's item, and make the targets and positions that are the subject's own."""
     cases: dict[str, Case] = {case.item.id: case for case in source.cases}
+    begun: set[object] = set()
 
     async def solve(state: TaskState, generate: Generate) -> TaskState:
         if (meter := current_meter()) is not None:
             await meter.require_running()
-        case = await source.prepare(cases[str(state.sample_id)])
+        # A sample that comes a second time belongs to a new run of the task.
+        if (key := (state.sample_id, state.epoch)) in begun or not begun:
+            begun.clear()
+            source.require_unchanged()
+        begun.add(key)
+
+        state.metadata = grading.model_dump() | state.metadata | {"family": family.name}
+        case = cases.get(state.metadata.get(ITEM_KEY, ""))
+        item = item_of(state, case and case.item, family)
+        if case is None or item != case.item:
+            case = source.edited(item, in_full=case is None or case.in_full)
+        case = await source.prepare(case)
         state.store.set(*case_entry(case))
         transcript().info(describe_case(case), source="item")
         state.completed = case.gated_out is not None or case.unprepared is not None

@@ -15,7 +15,8 @@ from safetensors.torch import load, save
 from workspacebench._util.caching import activations_folder, activations_limit, sized_files
 from workspacebench._util.seeding import digest
 from workspacebench._util.storage import atomically
-from workspacebench.subject.capture import CaptureRequest, capture
+from workspacebench.subject.capture import capture
+from workspacebench.subject.requests import CaptureRequest
 from workspacebench.subject.subject import Subject
 
 logger = logging.getLogger(__name__)

@@ -11,7 +11,8 @@ from workspacebench._util.errors import BenchError
 from workspacebench._util.notices import say
 from workspacebench._util.records import json_lines
 from workspacebench._util.storage import reading
-from workspacebench.subject.capture import CaptureRequest, capture
+from workspacebench.subject.capture import capture
+from workspacebench.subject.requests import CaptureRequest
 from workspacebench.subject.own_text import Passage, own_passages
 from workspacebench.subject.processes import Processes
 from workspacebench.subject.subject import Subject

@@ -4,6 +4,9 @@ Rollouts that agree so far share one row, and a finished one gives its row up. E
 its text does not depend on what shares its batch.
 """
 
+from typing import TYPE_CHECKING
+from workspacebench.subject.hooks import hooked
+from workspacebench.subject.tracing import Visits, padded, traced
 import inspect
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -14,11 +17,13 @@ import torch
 
 from workspacebench._util.seeding import seeded
 from workspacebench.subject.growing import grow_in_place
-from workspacebench.subject.injection import injected
-from workspacebench.subject.sampling import TOP_K, TOP_P, GenerationRequest
+from workspacebench.subject.injection import injecting
+from workspacebench.subject.requests import TOP_K, TOP_P, GenerationRequest
 from workspacebench.subject.sharing import shared_prefixes
-from workspacebench.subject.subject import Subject
 from workspacebench.subject.vocabulary import Vocabulary
+
+if TYPE_CHECKING:
+    from workspacebench.subject.subject import Subject
 
 
 class _Group:
@@ -63,7 +68,7 @@ class _Rollout:
 
 
 def generate(
-    subject: Subject, requests: Sequence[GenerationRequest]
+    subject: "Subject", requests: Sequence[GenerationRequest]
 ) -> Iterator[tuple[Sequence[GenerationRequest], list[list[list[int]]]]]:
     """Yield each batch of requests with the token ids of their rollouts."""
 
@@ -76,27 +81,23 @@ def generate(
 
 
 @torch.inference_mode()
-def _generate_batch(subject: Subject, batch: Sequence[GenerationRequest]) -> list[list[list[int]]]:
+def _generate_batch(subject: "Subject", batch: Sequence[GenerationRequest]) -> list[list[list[int]]]:
     model, device, stops = subject.model, subject.input_device, subject.stop_ids
     # transformers is renaming this argument.
     cache_name = "cache" if "cache" in inspect.signature(model.forward).parameters else "past_key_values"
 
-    def step(ids: torch.Tensor, mask: torch.Tensor, cache: Any) -> tuple[torch.Tensor, Any]:
+    def step(ids: torch.Tensor, mask: torch.Tensor, cache: Any, edits: Visits) -> tuple[torch.Tensor, Any]:
         positions = (mask.cumsum(dim=1) - 1).clamp(min=0)[:, -ids.shape[1] :]
         inputs = {"input_ids": ids, "attention_mask": mask, "position_ids": positions, cache_name: cache}
-        with model.get_output_embeddings().register_forward_pre_hook(_packed):
-            output = model(**inputs, use_cache=True, logits_to_keep=1)
+        with hooked([model.get_output_embeddings()], before=_packed):
+            output = traced(subject, edits, head=True, **inputs, use_cache=True, logits_to_keep=1)
         return output.logits[:, -1], output[cache_name]
 
     prompts = [request.ids for request in batch]
-    longest = max(map(len, prompts))
-    ids = torch.tensor([[0] * (longest - len(prompt)) + prompt for prompt in prompts], device=device)
-    mask = torch.tensor([[0] * (longest - len(prompt)) + [1] * len(prompt) for prompt in prompts], device=device)
-    with (
-        shared_prefixes(subject.blocks, [_distinguished(each, row) for row, each in enumerate(batch)], pad_left=True),
-        injected(subject, [request.injection for request in batch], [longest - len(prompt) for prompt in prompts]),
-    ):
-        logits, cache = step(ids, mask, None)
+    mask = padded(subject, [[1] * len(prompt) for prompt in prompts], on_left=True)
+    edits = injecting([request.injection for request in batch], [mask.shape[1] - len(prompt) for prompt in prompts])
+    with shared_prefixes(subject.blocks, [_distinguished(each, row) for row, each in enumerate(batch)], pad_left=True):
+        logits, cache = step(padded(subject, prompts, on_left=True), mask, None, edits)
     grow_in_place(cache)
 
     groups = [_Group(request, row, subject.vocabulary) for row, request in enumerate(batch)]
@@ -117,7 +118,7 @@ def _generate_batch(subject: Subject, batch: Sequence[GenerationRequest]) -> lis
         if parents != list(range(len(mask))):
             cache.reorder_cache(torch.tensor(parents, device=device))
         mask = torch.nn.functional.pad(mask[parents], (0, 1), value=1)
-        logits, cache = step(torch.tensor([[token_id] for _, token_id in branches], device=device), mask, cache)
+        logits, cache = step(torch.tensor([[token_id] for _, token_id in branches], device=device), mask, cache, {})
 
 
 def _packed(head: torch.nn.Module, arguments: tuple[torch.Tensor]) -> torch.Tensor:

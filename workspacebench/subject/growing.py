@@ -10,9 +10,11 @@ _SPARE_TOKENS = 32
 
 class _GrowingLayer(DynamicLayer):  # type: ignore[misc]
     def __init__(self, filled: Any) -> None:
-        self.__dict__.update(vars(filled))
+        super().__init__()
+        self.lazy_initialization(filled.keys, filled.values)
         self._stores: list[torch.Tensor] = [filled.keys, filled.values]
         self._length: int = filled.keys.shape[2]
+        self._expose()
 
     def update(self, keys: torch.Tensor, values: torch.Tensor, *_: Any, **__: Any) -> tuple[torch.Tensor, torch.Tensor]:
         start, self._length = self._length, self._length + keys.shape[2]

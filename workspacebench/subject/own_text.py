@@ -11,7 +11,7 @@ from workspacebench._util.storage import memo
 from workspacebench.core.items import Item
 from workspacebench.subject.generation import generate
 from workspacebench.subject.processes import Processes
-from workspacebench.subject.sampling import GenerationRequest, Sampling
+from workspacebench.subject.requests import GenerationRequest, Sampling
 from workspacebench.subject.subject import Subject
 
 _OPENINGS = (

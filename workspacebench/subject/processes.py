@@ -1,5 +1,6 @@
 """Sharing a fit among the processes of `accelerate launch`. Alone, all of this does nothing."""
 
+from workspacebench.subject.subject import Subject
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -30,10 +31,11 @@ class Processes:
     def is_main(self) -> bool:
         return self.index == 0
 
-    def placed(self, spec: SubjectSpec) -> SubjectSpec:
+    def placed(self, spec: SubjectSpec | Subject) -> SubjectSpec | Subject:
         """Each process holds a whole subject on its own device."""
-        alone = self.count == 1 or spec.device is not None
-        return spec if alone else spec.model_copy(update={"device": str(PartialState().device)})
+        if self.count == 1 or isinstance(spec, Subject) or spec.device is not None:
+            return spec
+        return spec.model_copy(update={"device": str(PartialState().device)})
 
     def share(self, units: Sequence[T]) -> Sequence[T]:
         return units[self.index :: self.count]

@@ -1,5 +1,7 @@
 """From an item to the token ids that the subject reads."""
 
+from collections.abc import Sequence
+from workspacebench.core.items import MAX_PROMPT_CHARACTERS
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -30,6 +32,13 @@ class Render:
     tail: range
     reply: range
 
+    def positions(self, given: Sequence[int] | None) -> list[int]:
+        """Count `given` from 0. Negative ones count from the end, and None stands for every token."""
+        length = len(self.ids)
+        if given is not None and not (len(given) and all(-length <= position < length for position in given)):
+            raise BenchError(f"The text has {length} tokens, so positions run from {-length} to {length - 1}.")
+        return list(range(length)) if given is None else [position % length for position in given]
+
 
 class Renderer:
     def __init__(
@@ -52,6 +61,13 @@ class Renderer:
                 f"{self._max_tokens:,}. Shorten it or leave it out; nothing is cut for you."
             )
         return render
+
+    def render_text(self, text: str, *, chat: bool = False) -> Render:
+        if not isinstance(text, str):
+            raise BenchError(f"A text is a {type(text).__name__}. Give a string, or a list of strings.")
+        if not 0 < len(text) <= MAX_PROMPT_CHARACTERS:
+            raise BenchError(f"The text has {len(text):,} characters. Give 1 to {MAX_PROMPT_CHARACTERS:,}.")
+        return self.render(Item(id="text", prompt=text, render="chat" if chat else "plain"))
 
     def opening_of(self, text: str, tokens: int) -> list[int]:
         """The first tokens of a plain text of any length."""

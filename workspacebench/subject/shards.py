@@ -7,7 +7,8 @@ from typing import Any
 
 import torch
 from safetensors import safe_open
-from transformers.utils.hub import cached_file
+from huggingface_hub import hf_hub_download
+from huggingface_hub.errors import EntryNotFoundError
 
 
 def causal_name(name: str) -> str:
@@ -19,8 +20,12 @@ def stored_rows(source: str, pin: dict[str, Any], name: str, rows: Sequence[int]
     """None if the model is not stored as safetensors under that name."""
 
     def fetch(file: str) -> str | None:
-        found: str | None = cached_file(source, file, _raise_exceptions_for_missing_entries=False, **pin)
-        return found
+        if Path(source).is_dir():
+            return str(path) if (path := Path(source, file)).is_file() else None
+        try:
+            return str(hf_hub_download(source, file, **pin))
+        except EntryNotFoundError:
+            return None
 
     shard = "model.safetensors"
     if index := fetch("model.safetensors.index.json"):

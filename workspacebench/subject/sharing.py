@@ -5,6 +5,8 @@ alone. So those modules need one row for each node of the batch's prefix tree, a
 linear attention still see whole sequences, which keeps this exact for any architecture.
 """
 
+from contextlib import AbstractContextManager
+from workspacebench.subject.hooks import hooked
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -17,15 +19,12 @@ _PADDING = (-1, -1)
 _WORTHWHILE = 0.95
 
 
-@contextmanager
-def shared_prefixes(blocks: nn.ModuleList, prompts: Sequence[Sequence[int]], *, pad_left: bool) -> Iterator[None]:
+def shared_prefixes(
+    blocks: nn.ModuleList, prompts: Sequence[Sequence[int]], *, pad_left: bool
+) -> AbstractContextManager[None]:
     tree = _PrefixTree(prompts, pad_left=pad_left)
-    with ExitStack() as hooks:
-        if tree.size < _WORTHWHILE * tree.shape[0] * tree.shape[1]:
-            for module in position_wise(blocks):
-                hooks.enter_context(module.register_forward_pre_hook(tree.gather))
-                hooks.enter_context(module.register_forward_hook(tree.scatter))
-        yield
+    is_worthwhile = tree.size < _WORTHWHILE * tree.shape[0] * tree.shape[1]
+    return hooked(position_wise(blocks) if is_worthwhile else (), before=tree.gather, after=tree.scatter)
 
 
 class _PrefixTree:

@@ -1,109 +1,229 @@
-"""The model under study. Its configuration and tokenizer load at once, and its weights at first use."""
+"""The model under study."""
 
+import asyncio
+import gc
 import math
-import threading
-from collections.abc import Sequence
-from contextlib import suppress
-from functools import cache, cached_property
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import torch
-import transformers
-from huggingface_hub.errors import HFValidationError
-from safetensors import SafetensorError
-from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, GenerationConfig, PreTrainedTokenizerBase
-from transformers.utils.hub import cached_file
+from nnsight import NNsight
+from pydantic import TypeAdapter
 
 from workspacebench._util.errors import BenchError
 from workspacebench._util.seeding import digest
-from workspacebench._util.storage import file_hash
-from workspacebench.subject.memory import Budget, choose_device, require_room
-from workspacebench.subject.rendering import Renderer
-from workspacebench.subject.shards import stored_rows
-from workspacebench.subject.spec import DEFAULT_PARAMETERS, DEFAULT_REVISION, DEFAULT_SUBJECT, SubjectSpec
+from workspacebench._util.storage import memo
+from workspacebench.core.identity import described
+from workspacebench.core.items import Item
+from workspacebench.core.layers import parse_layers
+from workspacebench.subject.capture import capture
+from workspacebench.subject.requests import CaptureRequest
+from workspacebench.subject.generation import generate
+from workspacebench.subject.memory import Budget
+from workspacebench.subject.origins import LoadedModel, StoredModel
+from workspacebench.subject.rendering import Render, Renderer
+from workspacebench.subject.requests import TOP_K, TOP_P, GenerationRequest, Sampling
+from workspacebench.subject.spec import DEFAULT_SUBJECT, SubjectSpec
 from workspacebench.subject.unembedding import Unembedding
 from workspacebench.subject.vocabulary import Vocabulary
+from workspacebench.subject.worker import TURN, Worker
 
 MAX_PROMPT_TOKENS = 131_072
-_CACHE_SHARE = 0.4  # of the memory that the weights leave
+_CACHE_SHARE = 0.4  # This is a share of the memory that the weights leave.
 _ROW_COST_IN_TOKENS = 128
 _MOST_ROWS = 1_024
-_MODEL_FILES = (".json", ".jinja", ".safetensors", ".bin", ".model")
+_ROLLOUTS = TypeAdapter(list[list[int]])
+
+_opened: dict[str, "Subject"] = {}
+"""The subjects that were asked for by name, so that their readers share one copy of the weights."""
 
 
 class Subject:
-    """A Hugging Face causal language model.
+    """A Hugging Face causal language model. Its configuration and tokenizer load at once, and its weights at first use.
 
-    Readers may rely on `name`, `n_layers`, `width`, `tokenizer` and `model`.
+    The public members are `name`, `n_layers`, `width`, `device`, `tokenizer`, `model`, `nn`, `from_model`, `capture`,
+    `unembed`, `generate`, `unload` and `unload_all`.
+
+    Args:
+        name: A hub id, a model's folder, or the folder of a PEFT adapter.
+        revision: A commit, branch or tag on the hub.
+        dtype: By default float32 on the CPU, and bfloat16 elsewhere.
+        device: By default every GPU present.
+        **load_options: Arguments of `from_pretrained`, such as `attn_implementation` or `quantization_config`.
     """
 
-    def __init__(self, spec: SubjectSpec) -> None:
-        self.name = spec.name
-        self.device = choose_device(spec.device)
-        self.dtype_name = spec.dtype or ("float32" if self.device.type == "cpu" else "bfloat16")
-        self.dtype: torch.dtype = getattr(torch, self.dtype_name)
-        self._source = str(Path(spec.name).expanduser()) if spec.name.startswith("~") else spec.name
-        self._requested_revision = spec.revision or (DEFAULT_REVISION if spec.name == DEFAULT_SUBJECT else None)
+    def __init__(
+        self,
+        name: str | Path = DEFAULT_SUBJECT,
+        *,
+        revision: str | None = None,
+        dtype: str | torch.dtype | None = None,
+        device: str | torch.device | None = None,
+        **load_options: Any,
+    ) -> None:
+        if not isinstance(name, str | Path):
+            raise BenchError("Subject takes a hub id or a folder. For a loaded model, use Subject.from_model.")
+        dtype = dtype or load_options.pop("torch_dtype", None)
+        spec = SubjectSpec.of(name, revision=revision, dtype=dtype, device=device, load_options=load_options)
+        self._set_up(StoredModel(spec))
 
-        if spec.name == DEFAULT_SUBJECT:
-            require_room(self.name, DEFAULT_PARAMETERS, self.dtype, self.device)
-        try:
-            self.revision = self._find_revision()
-            self._config = AutoConfig.from_pretrained(self._source, **self._pin)
-            with torch.device("meta"):
-                self.skeleton: Any = AutoModelForCausalLM.from_config(self._config)
-            room = require_room(self.name, self.skeleton.num_parameters(), self.dtype, self.device)
-            self.tokenizer: PreTrainedTokenizerBase = AutoTokenizer.from_pretrained(self._source, **self._pin)
-        except (OSError, ValueError, HFValidationError) as error:
-            raise self._unloadable(error) from error
+    @classmethod
+    def from_model(cls, model: Any, tokenizer: Any, *, name: str | None = None) -> Self:
+        """Use a model that is already loaded. It is not copied, and it is known by the hash of its weights."""
+        subject = cls.__new__(cls)
+        subject._set_up(LoadedModel(model, tokenizer, name))
+        return subject
 
-        text_config = self._config.get_text_config()
-        self.is_multimodal = hasattr(self._config, "vision_config")
-        self.n_layers: int = text_config.num_hidden_layers
-        self.width: int = text_config.hidden_size
-        self.max_tokens = min(MAX_PROMPT_TOKENS, getattr(text_config, "max_position_embeddings", MAX_PROMPT_TOKENS))
+    def _set_up(self, origin: StoredModel | LoadedModel) -> None:
+        self.origin = origin
+        self.name = origin.name
+        self.tokenizer = origin.tokenizer
+        self.skeleton = origin.skeleton
+        self.is_in_memory = isinstance(origin, LoadedModel)
+        self.is_multimodal = hasattr(origin.config, "vision_config")
+        config = origin.config.get_text_config()
+        self.n_layers: int = config.num_hidden_layers
+        self.width: int = config.hidden_size
+        self.max_tokens = min(MAX_PROMPT_TOKENS, getattr(config, "max_position_embeddings", MAX_PROMPT_TOKENS))
         self.blocks_path = _blocks_path(self.skeleton.get_decoder(), self.n_layers, self.name)
         self.vocabulary = Vocabulary(self.tokenizer)
         self.renderer = Renderer(self.name, self.tokenizer, self.vocabulary, self.max_tokens)
 
         self.capture_budget = Budget(2_048 if self.device.type == "cpu" else 16_384, "tokens")
-        token_bytes, state_bytes = _cache_bytes(text_config, self.dtype)
+        token_bytes, state_bytes = _cache_bytes(config, self.dtype)
         self.row_cost = _ROW_COST_IN_TOKENS + state_bytes // token_bytes
-        """What a row of generation costs whatever its length, in cached tokens: its logits, and its recurrent state."""
-        cached_tokens = min(_MOST_ROWS * self.row_cost, int(_CACHE_SHARE * room / token_bytes))
+        """A row of generation costs this many cached tokens whatever its length, for its logits and recurrent state."""
+        cached_tokens = min(_MOST_ROWS * self.row_cost, int(_CACHE_SHARE * origin.room / token_bytes))
         self.generation_budget = Budget(cached_tokens, "tokens")
 
-    @property
-    def identity(self) -> tuple[str, str]:
-        """What a cached result depends on."""
-        return self.revision, self.dtype_name
+        self.worker = Worker(self)
+        self._generating = partial(generate, self)
+        self.planned_layers: defaultdict[str, set[int]] = defaultdict(set)
+        """These are the layers that tasks will read, by family. One capture takes them all."""
+        self.jobs: dict[str, Any] = {}
+        """These are the jobs of readers that were given by name, which tasks share."""
+        self._release_reader: Callable[[], None] | None = None
+        self._modules = [id(each) for each in self.skeleton.modules()]
+
+    def __repr__(self) -> str:
+        return f"<Subject {self.name}: {self.n_layers} layers of width {self.width}, {self.dtype_name}, {self.device}>"
 
     @cached_property
     def model(self) -> Any:
-        if self.device.type == "meta":
-            raise BenchError("The device meta holds no weights. Leave `device` out to use what this machine has.")
-        if threading.current_thread() is not threading.main_thread():
-            # Inspect's display owns the terminal then.
-            transformers.logging.disable_progress_bar()
-        spread = self.device.type == "cuda" and self.device.index is None
-        try:
-            model, report = AutoModelForCausalLM.from_pretrained(
-                self._source,
-                dtype=self.dtype,
-                device_map="auto" if spread else self.device,
-                output_loading_info=True,
-                **self._pin,
-            )
-        except (OSError, SafetensorError) as error:
-            raise self._unloadable(error) from error
-        except torch.OutOfMemoryError as error:
-            raise self._crowded() from error
-        if missing := sorted(report["missing_keys"]):
-            raise BenchError(f"{self.name} lacks {len(missing)} weights, such as {missing[0]}. Download it again.")
-        if any(parameter.is_meta for parameter in model.parameters()):
-            raise self._crowded()
-        return model.eval().requires_grad_(False)
+        return self.origin.load()
+
+    @cached_property
+    def nn(self) -> Any:
+        """The model under nnsight, for traces and interventions of your own."""
+        return NNsight(self.model)
+
+    def capture(
+        self,
+        texts: str | Sequence[str],
+        layers: Iterable[int] | int,
+        positions: Sequence[int] | None = None,
+        *,
+        chat: bool = False,
+    ) -> list[torch.Tensor]:
+        """Return each text's residual stream as fp32 on the CPU, with the shape [layers, positions, width].
+
+        Layers and positions come in the order given, and negative ones count from the end. The default is every token.
+        """
+        wanted = [self.resolve_layers([each])[0] for each in (layers if isinstance(layers, Iterable) else [layers])]
+        parse_layers(wanted)
+        requests = [
+            CaptureRequest(each.ids, wanted, each.positions(positions)) for each in self.render_texts(texts, chat=chat)
+        ]
+        with self.in_use():
+            found = {each: vectors for done in capture(self, requests) for each, vectors in zip(*done, strict=True)}
+        # A tensor from inference mode could not be trained on.
+        return [found.pop(each).clone() for each in requests]
+
+    def unembed(self, vectors: torch.Tensor) -> torch.Tensor:
+        """Return the logits that the final norm and the head give. Gradients reach `vectors`, and not the model."""
+        if vectors.shape[-1] != self.width:
+            raise BenchError(f"The vectors are {vectors.shape[-1]} wide, and {self.name} is {self.width} wide.")
+        with self.in_use():
+            return self.unembedding.logits(vectors.float())
+
+    def generate(
+        self,
+        texts: str | Sequence[str],
+        *,
+        max_tokens: int = 32,
+        temperature: float = 0.0,
+        seed: int = 0,
+        chat: bool = False,
+    ) -> list[str]:
+        """Return the subject's continuation of each text."""
+        if max_tokens < 1 or temperature < 0:
+            raise BenchError("`max_tokens` is at least 1, and `temperature` at least 0.")
+        sampling = Sampling(max_tokens, temperature=temperature, seed=seed)
+        requests = [self._request(each.ids, sampling) for each in self.render_texts(texts, chat=chat)]
+        with self.in_use():
+            found = {each: ids for done in generate(self, requests) for each, (ids,) in zip(*done, strict=True)}
+        return [self.vocabulary.continuation(found[each]) for each in requests]
+
+    def unload(self) -> None:
+        """Let go of the weights, and of its readers'. They load again at the next use."""
+        with TURN:
+            self.hand_device_to(None)
+            self.jobs.clear()
+            for name in ("model", "nn", "unembedding"):
+                vars(self).pop(name, None)
+        gc.collect()
+        torch.cuda.empty_cache()
+
+    @staticmethod
+    def unload_all() -> None:
+        """Unload every subject that was given by name."""
+        while _opened:
+            _opened.popitem()[1].unload()
+
+    def open(self) -> Self:
+        """Take note of any training since the last call. A `SubjectSpec` has the same method."""
+        if self.is_in_memory:
+            vars(self.origin).pop("revision", None)
+            if self._modules != (modules := [id(each) for each in self.skeleton.modules()]):
+                # An adapter has been added or merged, say.
+                self._modules = modules
+                self.unload()
+        return self
+
+    @property
+    def revision(self) -> str:
+        return self.origin.revision
+
+    @property
+    def device(self) -> torch.device:
+        return self.origin.device
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return self.origin.dtype
+
+    @property
+    def dtype_name(self) -> str:
+        return str(self.dtype).removeprefix("torch.")
+
+    @property
+    def identity(self) -> tuple[str, str]:
+        """A cached result depends on this."""
+        return self.revision, self.dtype_name
+
+    @property
+    def fit_name(self) -> str:
+        """Its fitted readers are stored under this name, apart from those of the weights that it began as."""
+        return f"{self.name}-in-memory" if self.is_in_memory else self.name
+
+    @property
+    def is_loaded(self) -> bool:
+        return "model" in vars(self)
 
     @property
     def blocks(self) -> torch.nn.ModuleList:
@@ -117,58 +237,80 @@ class Subject:
 
     @cached_property
     def unembedding(self) -> Unembedding:
-        return Unembedding.of(self)
+        with self.in_use():
+            return Unembedding.of(self)
 
     @cached_property
     def stop_ids(self) -> set[int]:
         """Qwen's configuration names only the end of text, and its tokenizer only the end of a turn."""
-        configured = self.skeleton.generation_config.eos_token_id
-        with suppress(OSError):
-            configured = GenerationConfig.from_pretrained(self._source, **self._pin).eos_token_id
+        configured = self.origin.generation_config().eos_token_id
         stops = {*(configured if isinstance(configured, list) else [configured]), self.tokenizer.eos_token_id}
         return {stop for stop in stops if isinstance(stop, int)}
 
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        with TURN, self.origin.frozen():
+            yield
+
+    def hand_device_to(self, release: Callable[[], None] | None) -> None:
+        """Only one reader at a time keeps weights on the device. `release` frees those of the new one."""
+        last, self._release_reader = self._release_reader, release
+        if last is not None and last != release:
+            last()
+            if self.device.type == "cuda":
+                gc.collect()
+                torch.cuda.empty_cache()
+
     def embeddings(self, ids: Sequence[int]) -> torch.Tensor:
-        """Read from the weights' files if the model is not loaded: a vLLM server may hold the only GPU."""
+        """These come from the weights' files if the model is not loaded, since a vLLM server may hold the only GPU."""
         table = self.skeleton.get_input_embeddings()
-        if "model" not in vars(self) and type(table) is torch.nn.Embedding:
+        if not self.is_loaded and type(table) is torch.nn.Embedding:
             name = next(name for name, module in self.skeleton.named_modules() if module is table)
-            if (rows := stored_rows(self._source, self._pin, f"{name}.weight", ids)) is not None:
+            if (rows := self.origin.rows(f"{name}.weight", ids)) is not None:
                 return rows.to(self.dtype)
         with torch.no_grad():
             found: torch.Tensor = self.model.get_input_embeddings()(torch.tensor(ids, device=self.input_device))
         return found.cpu()
 
-    def require_layers(self, layers: list[int]) -> None:
-        if outside := [layer for layer in layers if layer >= self.n_layers]:
-            raise BenchError(f"{self.name} has layers 0 to {self.n_layers - 1}, so it has no layer {outside[0]}.")
+    def resolve_layers(self, layers: object, whose: str | None = None) -> list[int]:
+        """Return the layers in order and counted from 0. Negative ones count from the end."""
+        if outside := [layer for layer in parse_layers(layers) if not -self.n_layers <= layer < self.n_layers]:
+            way_out = f" {whose} reads that layer, so give the subject that it was made for." if whose else ""
+            raise BenchError(
+                f"{self.name} has layers 0 to {self.n_layers - 1}, so it has no layer {outside[0]}.{way_out}"
+            )
+        return sorted({layer % self.n_layers for layer in parse_layers(layers)})
 
-    @property
-    def _pin(self) -> dict[str, Any]:
-        return {} if Path(self._source).is_dir() else {"revision": self.revision}
+    def render(self, item: Item) -> Render:
+        return self.renderer.render(item)
 
-    def _find_revision(self) -> str:
-        if Path(self._source).is_dir():
-            return _fingerprint(Path(self._source))
-        # The hub's cache names each snapshot folder after its commit.
-        return Path(str(cached_file(self._source, "config.json", revision=self._requested_revision))).parent.name
+    def render_texts(self, texts: str | Iterable[str], *, chat: bool) -> list[Render]:
+        return [self.renderer.render_text(text, chat=chat) for text in ([texts] if isinstance(texts, str) else texts)]
 
-    def _crowded(self) -> BenchError:
-        return BenchError(f"{self.name} does not fit the GPU memory that is free now. Stop other jobs on the GPUs.")
+    async def rollouts(self, ids: list[int], sampling: Sampling) -> list[str]:
+        """Sample in a batch with whatever else is asked for meanwhile, and cache the result."""
+        request, key = self._request(ids, sampling), (self.identity, ids, asdict(sampling), TOP_K, TOP_P)
+        if (rollouts := memo("rollouts").get(key, _ROLLOUTS)) is None:
+            rollouts = await self.worker.submit(self._generating, request)
+            memo("rollouts").put(key, _ROLLOUTS, rollouts)
+        return [self.vocabulary.continuation(rollout) for rollout in rollouts]
 
-    def _unloadable(self, error: Exception) -> BenchError:
-        cause = str(error).strip().splitlines()[0][:300]
-        return BenchError(
-            f"Cannot load the subject {self.name!r}: {cause}\n"
-            "Give the hub id or the folder of a causal language model. Check the connection, and `hf auth login` for a "
-            "gated one. If a file is damaged, download it again."
-        )
+    def _request(self, ids: list[int], sampling: Sampling) -> GenerationRequest:
+        if len(ids) + sampling.max_tokens > self.max_tokens:
+            raise BenchError(
+                f"A prompt of {len(ids):,} tokens leaves {self.name} no room for a reply of "
+                f"{sampling.max_tokens}. Shorten the item, or use a subject with a longer context."
+            )
+        return GenerationRequest(ids, sampling)
 
 
-@cache
 def open_subject(spec: SubjectSpec) -> Subject:
-    """One copy a process, whichever tasks and readers ask for it."""
-    return Subject(spec)
+    """Return the one copy of a named subject, unless its folder has been saved to since."""
+    key = digest(described(dict(spec)), str(Path(spec.name).resolve()) if Path(spec.name).is_dir() else None)
+    known = _opened.get(key)
+    if known is None or (isinstance(known.origin, StoredModel) and known.origin.has_changed()):
+        _opened[key] = Subject(spec.name, revision=spec.revision, dtype=spec.dtype, device=spec.device, **spec.load_options)
+    return _opened[key]
 
 
 def _cache_bytes(config: Any, dtype: torch.dtype) -> tuple[int, int]:
@@ -188,9 +330,3 @@ def _blocks_path(decoder: torch.nn.Module, n_layers: int, name: str) -> str:
         if isinstance(module, torch.nn.ModuleList) and len(module) == n_layers:
             return str(path)
     raise BenchError(f"{name} has no list of {n_layers} blocks, so it has no residual stream that can be read.")
-
-
-def _fingerprint(folder: Path) -> str:
-    """Stands in for a commit. It is of the content, so it survives a copy."""
-    files = [path for path in sorted(folder.iterdir()) if path.suffix in _MODEL_FILES]
-    return f"local-{digest([file_hash(path) for path in files])[:16]}"

@@ -9,7 +9,7 @@ from torch import nn
 
 from workspacebench._util.errors import BenchError
 from workspacebench.core.readouts import TokenReadout
-from workspacebench.subject.tracing import residual
+from workspacebench.subject.tracing import traced
 from workspacebench.subject.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
@@ -120,8 +120,8 @@ class Unembedding:
     def _verify(self, subject: "Subject") -> None:
         outputs: list[torch.Tensor] = []
         ids = torch.tensor([subject.vocabulary.encode("The quick fox")], device=subject.input_device)
-        with subject.blocks[-1].register_forward_hook(lambda _, __, output: outputs.append(residual(output))):
-            expected = subject.model(input_ids=ids, use_cache=False).logits[0].float().to(self.device)
+        output = traced(subject, {subject.n_layers - 1: outputs.append}, head=True, input_ids=ids, use_cache=False)
+        expected = output.logits[0].float().to(self.device)
         if outputs[0].shape[-1] == self.head.in_features:
             found = self._finish(torch.cat(list(self._raw_logits(self.normalize(outputs[0][0].float()))), dim=-1))
             if found.shape == expected.shape and (found - expected).norm() <= _PROBE_TOLERANCE * expected.norm():

@@ -1,5 +1,9 @@
-"""The one thread that touches model weights. It batches whatever concurrent callers have asked for."""
+"""A subject's thread, which batches whatever concurrent samples have asked for."""
 
+import asyncio
+from typing import TYPE_CHECKING
+from contextlib import suppress
+from workspacebench.subject.hooks import hooked
 import atexit
 import queue
 import threading
@@ -9,7 +13,9 @@ from concurrent.futures import Future
 from functools import cache
 from typing import Any, NamedTuple, TypeVar
 
-import torch
+if TYPE_CHECKING:
+    from workspacebench.subject.subject import Subject
+
 
 Request = TypeVar("Request")
 Reply = TypeVar("Reply")
@@ -18,7 +24,11 @@ Job = Callable[[Sequence[Request]], Iterable[tuple[Sequence[Request], Sequence[R
 
 _QUIET_SECONDS = 0.05
 _LONGEST_WAIT_SECONDS = 2.0
+_IDLE_SECONDS = 2.0
 _WIND_DOWN_SECONDS = 30
+
+TURN = threading.RLock()
+"""Whoever runs a model holds this, because nnsight is not thread-safe. A reader that holds it may read again."""
 
 
 class _Order(NamedTuple):
@@ -28,30 +38,36 @@ class _Order(NamedTuple):
 
 
 class Worker:
-    """nnsight is not thread-safe, and one large batch is faster than many small ones."""
+    """One large batch is faster than many small ones. The thread ends when it is idle, so it keeps no model alive."""
 
-    def __init__(self) -> None:
+    def __init__(self, subject: "Subject") -> None:
+        self._subject = subject
         self._orders: queue.SimpleQueue[_Order] = queue.SimpleQueue()
-        self._busy = threading.Lock()
-        self._thread = threading.Thread(target=self._serve, name="workspacebench-worker", daemon=True)
-        self._thread.start()
-        atexit.register(self._wind_down)
+        self._starting = threading.Lock()
+        self._is_serving = False
 
-    def submit(self, job: Job[Request, Reply], request: Request) -> Future[Reply]:
+    def submit(self, job: Job[Request, Reply], request: Request) -> asyncio.Future[Reply]:
         """Requests for the same `job` run together. They must hash by identity."""
         future: Future[Reply] = Future()
-        if threading.current_thread() is self._thread:
-            # A reader is asking. Queued, its request would wait for the very job that waits for it.
-            _run(job, {request: future})
-        else:
+        with self._starting:
             self._orders.put(_Order(job, request, future))
-        return future
+            if not self._is_serving:
+                self._is_serving = True
+                atexit.register(self._wind_down)
+                threading.Thread(target=self._serve, name="workspacebench-worker", daemon=True).start()
+        return asyncio.wrap_future(future)
 
     def _serve(self) -> None:
         while True:
-            for job, futures in self._collect().items():
-                with self._busy:
+            jobs = self._collect()
+            for job, futures in jobs.items():
+                with self._subject.in_use():
                     _run(job, futures)
+            with self._starting:
+                if not jobs and self._orders.empty():
+                    self._is_serving = False
+                    atexit.unregister(self._wind_down)
+                    return
 
     def _wind_down(self) -> None:
         """After Ctrl-C a batch may still be running, and Python aborts if it exits while a thread is inside torch."""
@@ -59,19 +75,18 @@ class Worker:
         def refuse(*_: object) -> None:
             raise RuntimeError("The program is ending.")
 
-        torch.nn.modules.module.register_module_forward_pre_hook(refuse)
-        self._busy.acquire(timeout=_WIND_DOWN_SECONDS)
+        with hooked(self._subject.blocks if self._subject.is_loaded else (), before=refuse):
+            TURN.acquire(timeout=_WIND_DOWN_SECONDS)
 
     def _collect(self) -> dict[Job[Any, Any], dict[Any, Future[Any]]]:
-        order = self._orders.get()
-        deadline = time.monotonic() + _LONGEST_WAIT_SECONDS
         jobs: dict[Job[Any, Any], dict[Any, Future[Any]]] = {}
-        while True:
-            jobs.setdefault(order.job, {})[order.request] = order.future
-            try:
+        with suppress(queue.Empty):
+            order = self._orders.get(timeout=_IDLE_SECONDS)
+            deadline = time.monotonic() + _LONGEST_WAIT_SECONDS
+            while True:
+                jobs.setdefault(order.job, {})[order.request] = order.future
                 order = self._orders.get(timeout=_QUIET_SECONDS if time.monotonic() < deadline else 0)
-            except queue.Empty:
-                return jobs
+        return jobs
 
 
 def _run(job: Job[Any, Any], futures: dict[Any, Future[Any]]) -> None:
@@ -89,6 +104,3 @@ def _run(job: Job[Any, Any], futures: dict[Any, Future[Any]]) -> None:
                 future.set_exception(error)
 
 
-@cache
-def worker() -> Worker:
-    return Worker()

@@ -1,5 +1,14 @@
 """One Inspect task for each family."""
 
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING
+from workspacebench.core.facts import FAMILY_KEY, OWN
+from workspacebench.families.own import find_family
+from workspacebench.readers.catalog import ReaderLike
+from workspacebench.scorers.rubrics.own import rubric_hash
+from workspacebench.solvers.provider import model_of
+from workspacebench.solvers.samples import sample_of
 from collections.abc import Callable
 from functools import partial
 from importlib.metadata import version
@@ -15,18 +24,22 @@ from workspacebench._util.seeding import digest
 from workspacebench.core.cases import Case
 from workspacebench.core.logs import RUN_KEY, Grading
 from workspacebench.families.catalog import FAMILIES
-from workspacebench.families.family import Family
+from workspacebench.families.declaration import Declaration
 from workspacebench.readers.catalog import READERS
 from workspacebench.scorers.judging.prompts import PROMPTS
 from workspacebench.scorers.judging.roles import role_model
 from workspacebench.solvers.arguments import TaskArguments
-from workspacebench.solvers.provider import Lens, model_under_test
+from workspacebench.solvers.provider import model_under_test
+from workspacebench.solvers.lens import Lens
 from workspacebench.solvers.quota import Quota
 from workspacebench.solvers.sources import source_class
 from workspacebench.solvers.sources.base import Source
-from workspacebench.solvers.sources.baselines import LUCKY_GUESS
+from workspacebench.core.logs import LUCKY_GUESS
 from workspacebench.solvers.steps import prepare, read
 from workspacebench.tasks.scorer import rubric
+
+if TYPE_CHECKING:
+    from workspacebench.subject.subject import Subject
 
 # The worker can batch only what is in flight.
 SAMPLES_IN_FLIGHT = 128
@@ -35,7 +48,7 @@ _CELLS_IN_FLIGHT = 16_384
 _FEWEST_IN_FLIGHT = 4
 
 
-def set_up(lens: Lens, family: Family, arguments: TaskArguments, source_type: type[Source]) -> tuple[Source, Grading]:
+def set_up(lens: Lens, family: Declaration, arguments: TaskArguments, source_type: type[Source]) -> tuple[Source, Grading]:
     grading = Grading(
         family=family.name,
         guessing=lens.reader == LUCKY_GUESS,
@@ -50,7 +63,7 @@ def set_up(lens: Lens, family: Family, arguments: TaskArguments, source_type: ty
     return source, grading
 
 
-def needed_roles(family: Family, grading: Grading, source: Source, *, is_scored: bool = True) -> list[str]:
+def needed_roles(family: Declaration, grading: Grading, source: Source, *, is_scored: bool = True) -> list[str]:
     roles = set(family.rubric.roles(grading)) if is_scored else set()
     if source.ranks_tokens is False:
         roles.discard("summarizer")
@@ -61,26 +74,57 @@ def needed_roles(family: Family, grading: Grading, source: Source, *, is_scored:
     return sorted(roles)
 
 
-def build_task(family: Family, arguments: TaskArguments) -> Task:
-    model, lens = model_under_test()
+def make_task(
+    family: str | Declaration,
+    reader: ReaderLike,
+    subject: "str | Path | Subject | None" = None,
+    *,
+    model_args: Mapping[str, Any] | None = None,
+    **task_args: Any,
+) -> Task:
+    """Return a plain Inspect task, with its model set, for `inspect_ai.eval` and Inspect's other tools.
+
+    Args:
+        family: A `Family`, or a built-in family's name.
+        reader: A reader, or its name.
+        subject: A `Subject`, a hub id or a folder. The default is the reader's own, or else Qwen3.6-27B.
+        model_args: What `-M` takes, such as `checkpoint`, `shuffle` and `label`.
+        **task_args: What `-T` takes, such as `items`, `layers` and `gate`.
+    """
+    declared, arguments = find_family(family), TaskArguments.parse(task_args)
+    lens = Lens.of(reader, subject, dict(model_args or {}))
+    return build_task(declared, lens, model_of(lens), arguments)
+
+
+def build_task(
+    family: Declaration, lens: Lens, model: Model, arguments: TaskArguments, *, sets_up_judges: bool = False
+) -> Task:
     source, grading = set_up(lens, family, arguments, source_class(lens))
-    roles = _judges(family, grading, source)
+    roles = _judges(family, grading, source) if sets_up_judges else {}
     run = source.run.model_dump(mode="json")
+    prompts = [prompt.version for prompt in PROMPTS] if needed_roles(family, grading, source) else None
+    is_own = family.group == OWN
+    unstated = [*source.reuse_guard, *([rubric_hash(family.rubric, family.name)] if is_own else [])]
     may_change = family.adapt is not None and not source.run.pregated and lens.reader != "file"
-    sample_of = partial(_sample, grading=grading, may_change=may_change)
+    to_sample = partial(sample_of, grading=grading, may_change=may_change)
     return Task(
         dataset=(
-            MemoryDataset([sample_of(case) for case in source.cases], name=source.run.bank)
+            MemoryDataset([to_sample(case) for case in source.cases], name=source.run.bank)
             if arguments.keep is None
-            else Quota(source.cases, arguments.keep, source.run.seed, sample_of)
+            else Quota(source.cases, arguments.keep, source.run.seed, to_sample)
         ),
-        solver=[prepare(source), read(source)],
-        scorer=rubric(judge=grading.judge),
+        solver=[prepare(source, family, grading), read(source)],
+        scorer=rubric(judge=grading.judge, family=family) if is_own else rubric(judge=grading.judge),
         model=model,
         model_roles=roles,
         max_samples=_samples_in_flight(source),
-        version=f"{family.version}+{digest(run, [prompt.version for prompt in PROMPTS] if roles else None)[:12]}",
-        metadata={RUN_KEY: run, "versions": {name: version(name) for name in ("torch", "transformers", "nnsight")}},
+        name=None if sets_up_judges else family.name,
+        version=f"{family.version}+{digest(run, prompts, *unstated)[:12]}",
+        metadata={
+            RUN_KEY: run,
+            FAMILY_KEY: family.as_logged(),
+            "versions": {name: version(name) for name in ("torch", "transformers", "nnsight")},
+        },
     )
 
 
@@ -90,7 +134,7 @@ def _samples_in_flight(source: Source) -> int:
     return max(_FEWEST_IN_FLIGHT, min(SAMPLES_IN_FLIGHT, _CELLS_IN_FLIGHT // max(1, widest)))
 
 
-def _judges(family: Family, grading: Grading, source: Source) -> dict[str, Model]:
+def _judges(family: Declaration, grading: Grading, source: Source) -> dict[str, Model]:
     """Set up now, so that a missing key stops the run before any weights load."""
     roles = needed_roles(family, grading, source, is_scored=will_score())
     judges = {role: role_model(role, family.grader) for role in roles}
@@ -100,21 +144,13 @@ def _judges(family: Family, grading: Grading, source: Source) -> dict[str, Model
     return {role if role in model_roles() else "grader": judge for role, judge in judges.items()}
 
 
-def _sample(case: Case, grading: Grading, *, may_change: bool) -> Sample:
-    item = case.item
-    return Sample(
-        id=item.id,
-        input=item.text or item.id,
-        target=[forms[0] + (" (or the subject's own)" if may_change else "") for forms in item.targets.values()],
-        metadata=grading.model_dump() | {"kind": item.kind},
-    )
-
-
-def _register(family: Family) -> Callable[..., Task]:
+def _register(family: Declaration) -> Callable[..., Task]:
     # Inspect only warns about an argument that a task does not name, so all are taken and checked here.
     @plain_errors()
     def family_task(**arguments: Any) -> Task:
-        return build_task(family, TaskArguments.parse(arguments))
+        parsed = TaskArguments.parse(arguments)
+        model, lens = model_under_test()
+        return build_task(family, lens, model, parsed, sets_up_judges=True)
 
     family_task.__name__ = family.name
     family_task.__doc__ = f"Does the reader show {family.summary}?"

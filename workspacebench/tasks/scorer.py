@@ -1,5 +1,10 @@
 """The one scorer. It dispatches on the sample's family, and needs nothing but the log."""
 
+from inspect_ai.scorer import Metric, SampleScore, Value, metric
+from workspacebench.core.facts import OWN, FamilyFacts
+from workspacebench.families.own import find_family
+from workspacebench.scorers.rubrics.own import rubric_hash
+from workspacebench.scorers.rubrics.claims import ON_TOPIC
 from collections import Counter
 
 from inspect_ai.model import model_roles
@@ -14,10 +19,10 @@ from workspacebench._util.seeding import digest
 from workspacebench.core.logs import Grading, stored_case, stored_reading
 from workspacebench.core.readouts import TokenReadout, pieces
 from workspacebench.families.catalog import FAMILIES
-from workspacebench.families.family import Family
+from workspacebench.families.declaration import Declaration
 from workspacebench.scorers.judging.meter import current_meter
 from workspacebench.scorers.judging.roles import Judges
-from workspacebench.scorers.metrics import summary
+from workspacebench.scorers.metrics import figures
 from workspacebench.scorers.results import Finding, Result
 from workspacebench.scorers.rubric import ScoringInput
 from workspacebench.scorers.rubrics.guessing import score_guesses
@@ -25,15 +30,50 @@ from workspacebench.scorers.strays import stray_positions
 from workspacebench.scorers.variety import sketch
 
 
+@metric(scores="unreduced")
+def summary() -> Metric:
+    """The score with its interval, null and coverage."""
+
+    def compute(scores: list[SampleScore]) -> Value:
+        results = [Result.model_validate(sample.score.metadata) for sample in scores]
+        if not results:
+            return {"score": float("nan")}
+        name = results[0].family
+        found = figures(FAMILIES.get(name) or FamilyFacts(name, OWN, ""), results)
+        low, high = found.ci or (None, None)
+        return {
+            # Inspect drops a None, and would then show the next figure as the headline.
+            "score": float("nan") if found.score is None else found.score,
+            ON_TOPIC: found.extras.get(ON_TOPIC),
+            "null": found.null,
+            "warnings": len(found.warnings) or None,
+            "coverage": found.coverage,
+            "ci_low": low,
+            "ci_high": high,
+            "upper_bound": found.upper_bound if found.undecided else None,
+            "net": found.net,
+            "n": found.n,
+            "gated_out": found.gated_out,
+            "undecided": found.undecided,
+            **found.extras,
+        }
+
+    return compute
+
+
 @scorer(metrics=[summary()])
-def rubric(judge: str | None = None, scoring: str | None = None, all_cells: bool | None = None) -> Scorer:
+def rubric(judge: str | None = None, scoring: str | None = None, all_cells: bool | None = None, family: str | Declaration | None = None) -> Scorer:
     """Score a sample's stored readouts by its family's rubric.
 
     Args:
         judge: `model` or `lexical`. By default the run's, or `model` if a grader role is given.
         scoring: `matcher` or `choice`, for the multi-token families. By default the run's.
         all_cells: Judge every cell, with no early stop. By default the run's.
+        family: For a family of your own, the `Family`, or `path/to/file.py@name`.
     """
+    # A log holds only the name of a user's family, which is all that Inspect passes when it scores again.
+    own = find_family(family) if family and not (isinstance(family, str) and family.isidentifier()) else None
+    own_hash = own and rubric_hash(own.rubric, own.name)
 
     async def score(state: TaskState, target: Target) -> Score:
         with plain_errors("score"):
@@ -52,10 +92,16 @@ def rubric(judge: str | None = None, scoring: str | None = None, all_cells: bool
             )
         except ValidationError as error:
             raise BenchError(f"Bad scorer argument {explain(error)}.") from error
-        family = FAMILIES[grading.family]
-        family.require_judge(grading)
-        given = ScoringInput(case, reading, grading, Judges(family.grader))
-        result = _result(family, given, await _find(family, given))
+        declared = own if own and own.name == grading.family else FAMILIES.get(grading.family)
+        if declared is None:
+            raise BenchError(
+                f"{grading.family} is not a built-in family, so scoring needs its rubric. Add "
+                "--scorer workspacebench/rubric -S family=path/to/file.py@NAME."
+            )
+        declared.require_judge(grading)
+        given = ScoringInput(case, reading, grading, Judges(declared.grader))
+        result = _result(declared, given, await _find(declared, given))
+        result.rubric_hash = own_hash if declared is own else None
         if (meter := current_meter()) is not None:
             meter.on_item(result.outcome != "gated_out")
         return Score(
@@ -68,7 +114,7 @@ def rubric(judge: str | None = None, scoring: str | None = None, all_cells: bool
     return score
 
 
-async def _find(family: Family, given: ScoringInput) -> Finding:
+async def _find(family: Declaration, given: ScoringInput) -> Finding:
     if given.case.gated_out is not None:
         return Finding(outcome="gated_out", reason=given.case.gated_out)
     if given.case.unprepared is not None:
@@ -84,7 +130,7 @@ async def _find(family: Family, given: ScoringInput) -> Finding:
     return finding
 
 
-def _result(family: Family, given: ScoringInput, finding: Finding) -> Result:
+def _result(family: Declaration, given: ScoringInput, finding: Finding) -> Result:
     item, judges, reading = given.item, given.judges, given.reading
     texts = [pieces(cell.readout) for cell in reading.cells]
     labeller_failed = reading.missing and reading.judge_calls
@@ -97,6 +143,7 @@ def _result(family: Family, given: ScoringInput, finding: Finding) -> Result:
         twin=item.twin,
         related=item.notes.get("cluster"),
         version=family.version,
+        edit=given.case.edit,
         control=item.control,
         judge=family.rubric.judge_name(given.grading, judges),
         summarizer=judges.summarizer.name if "summarizer" in judges.used else None,

@@ -23,16 +23,18 @@ from workspacebench.core.layers import GRID, at_same_depth
 from workspacebench.core.logs import Grading, Reading
 from workspacebench.core.matching import Haystack
 from workspacebench.core.readouts import Cell, Readout, TextReadout, pieces
-from workspacebench.datasets.bank import default_bank, load_bank
+from workspacebench.datasets.bank import default_bank
+from workspacebench.families.banks import load_bank
 from workspacebench.datasets.sampling import sample_items
 from workspacebench.families.catalog import FAMILIES
 from workspacebench.readers.reading import ReadJob
 from workspacebench.scorers.judging.judge import Judge
 from workspacebench.scorers.judging.roles import DEFAULT_GRADER, SAFETY_GRADER, Judges, role_model
 from workspacebench.scorers.rubric import ScoringInput
-from workspacebench.subject.capture import CaptureRequest, capture
+from workspacebench.subject.capture import capture
+from workspacebench.subject.requests import CaptureRequest
 from workspacebench.subject.generation import generate
-from workspacebench.subject.sampling import GenerationRequest, Sampling
+from workspacebench.subject.requests import GenerationRequest, Sampling
 from workspacebench.subject.subject import Subject
 
 _GIB = 2**30

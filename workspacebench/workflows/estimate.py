@@ -9,7 +9,7 @@ from workspacebench.scorers.judging.judge import instructions
 from workspacebench.scorers.judging.prompts import CHECK_ACTION, LABEL_FEATURE
 from workspacebench.scorers.rubrics.guessing import guessing_calls
 from workspacebench.scorers.workload import Calls, Workload
-from workspacebench.solvers.provider import Lens
+from workspacebench.solvers.lens import Lens
 from workspacebench.solvers.sources import source_class
 from workspacebench.solvers.sources.activations import ActivationSource
 from workspacebench.solvers.sources.base import Extent, Source

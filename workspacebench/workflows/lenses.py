@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 from workspacebench._util.errors import BenchError
 from workspacebench.datasets.readout_files import exported_subject
-from workspacebench.solvers.provider import Lens, LensAPI
+from workspacebench.solvers.provider import LensAPI
+from workspacebench.solvers.lens import Lens
 from workspacebench.subject.spec import DEFAULT_SUBJECT
 
 _SHUFFLED = "+shuffled"

@@ -9,9 +9,9 @@ from workspacebench._util.notices import say
 from workspacebench.core.logs import Grading
 from workspacebench.core.measurements import BENCHMARKS
 from workspacebench.families.catalog import FAMILIES
-from workspacebench.families.family import Family
+from workspacebench.families.declaration import Declaration
 from workspacebench.solvers.arguments import TaskArguments
-from workspacebench.solvers.provider import Lens
+from workspacebench.solvers.lens import Lens
 from workspacebench.solvers.sources import source_class
 from workspacebench.solvers.sources.base import Source
 from workspacebench.tasks.build import needed_roles, set_up
@@ -20,7 +20,7 @@ from workspacebench.workflows.lenses import Entrant
 
 class Planned(NamedTuple):
     entrant: Entrant
-    family: Family
+    family: Declaration
     source: Source
     grading: Grading
     judges: dict[str, str]
@@ -65,7 +65,7 @@ class Sweep:
         for label in refusals.keys() - served:
             raise BenchError(f"No family of this sweep suits {label}. {refusals[label].message}")
 
-    def _judge(self, role: str, family: Family) -> str:
+    def _judge(self, role: str, family: Declaration) -> str:
         given = self.roles.get(role, self.roles.get("grader", family.grader))
         return str(given.get("model") if isinstance(given, dict) else given)
 

@@ -37,7 +37,7 @@ def read(
     wanted = None if layers is None else parse_layers(list(layers))
 
     from workspacebench.readers.reading import read_job
-    from workspacebench.subject.capture import CaptureRequest
+    from workspacebench.subject.requests import CaptureRequest
     from workspacebench.subject.subject import open_subject
     from workspacebench.subject.worker import worker
 

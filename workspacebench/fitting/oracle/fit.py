@@ -47,7 +47,7 @@ def fit_oracle(subject: Subject, settings: FitSettings, out: Path | None, consol
     given = {f"data.{name}": getattr(settings, name) for name in ("layers", "passages", "tokens")}
     changes = {name: value for name, value in given.items() if value is not None} | (settings.changes or {})
     recipe = recipe_for(settings.preset or "small", subject.n_layers, changes)
-    subject.require_layers(recipe.data.layers)
+    subject.resolve_layers(recipe.data.layers)
     _carrier(recipe, {}).prompts(subject)
     if out is not None and out.is_file():
         raise BenchError(f"{out} is a file, and an Oracle lens is a folder. Choose another --out.")

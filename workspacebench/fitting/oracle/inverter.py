@@ -1,5 +1,6 @@
 """The lens itself: the subject, under a LoRA, writing bullets for a vector."""
 
+from workspacebench.subject.tracing import padded, traced
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -11,8 +12,8 @@ from workspacebench.fitting.oracle.spans import span_ids
 from workspacebench.fitting.oracle.trainable import Adapted
 from workspacebench.readers.carriers import Carrier
 from workspacebench.subject.generation import generate
-from workspacebench.subject.injection import injected
-from workspacebench.subject.sampling import GenerationRequest, Injection, Sampling
+from workspacebench.subject.injection import injecting
+from workspacebench.subject.requests import GenerationRequest, Injection, Sampling
 from workspacebench.subject.sharing import shared_prefixes
 from workspacebench.subject.subject import Subject
 
@@ -60,12 +61,9 @@ class Inverter(Adapted):
         distinct = [list(row) for row in rows]
         for row, (_, injection), each in zip(distinct, carriers, examples, strict=True):
             row[injection.position] = -2 - owners.setdefault(id(each.vector), len(owners))
-        with (
-            self.adapters.on(),
-            shared_prefixes(self.subject.blocks, distinct, pad_left=False),
-            injected(self.subject, [injection for _, injection in carriers], [0] * len(rows)),
-        ):
-            states = self.subject.model.get_decoder()(input_ids=self.padded(rows), use_cache=False).last_hidden_state
+        edits = injecting([injection for _, injection in carriers], [0] * len(rows))
+        with self.adapters.on(), shared_prefixes(self.subject.blocks, distinct, pad_left=False):
+            states = traced(self.subject, edits, input_ids=padded(self.subject, rows), use_cache=False).last_hidden_state
         written = torch.cat([states[row, len(ids) - 1 : len(rows[row])] for row, (ids, _) in enumerate(carriers)])
         logits = self.subject.unembedding.logits_of_normalized(written)
         targets = torch.tensor([token for each in examples for token in each.ids], device=logits.device)

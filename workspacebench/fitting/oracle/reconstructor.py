@@ -16,13 +16,9 @@ from workspacebench.fitting.oracle.whitening import Whitening
 from workspacebench.subject.processes import Processes
 from workspacebench.subject.sharing import shared_prefixes
 from workspacebench.subject.subject import Subject
-from workspacebench.subject.tracing import residual
+from workspacebench.subject.tracing import padded, traced
 
 _SPANS_AT_ONCE = 256
-
-
-class _DeepEnough(Exception):
-    pass
 
 
 class Reconstructor(Adapted):
@@ -58,7 +54,7 @@ class Reconstructor(Adapted):
         return whitened
 
     def is_real(self, spans: Sequence[Sequence[int]]) -> torch.Tensor:
-        return self.padded([[1] * len(span) for span in spans]).bool()
+        return padded(self.subject, [[1] * len(span) for span in spans]).bool()
 
     @torch.no_grad()
     def of_prefixes(self, spans: Sequence[Sequence[int]], slots: torch.Tensor) -> list[torch.Tensor]:
@@ -78,18 +74,9 @@ class Reconstructor(Adapted):
         tags = [self._tags[slot] for slot in slots.tolist()]
         prompts = [[*tag, *span] for tag, span in zip(tags, spans, strict=True)]
         streams: list[torch.Tensor] = []
-
-        def stop(block: nn.Module, arguments: Any, output: Any) -> None:
-            streams.append(residual(output))
-            raise _DeepEnough
-
-        with (
-            self.adapters.on(),
-            shared_prefixes(self.subject.blocks[: self._depth], prompts, pad_left=False),
-            self.subject.blocks[self._depth - 1].register_forward_hook(stop),
-            suppress(_DeepEnough),
-        ):
-            self.subject.model.get_decoder()(input_ids=self.padded(prompts), use_cache=False)
+        with self.adapters.on(), shared_prefixes(self.subject.blocks[: self._depth], prompts, pad_left=False):
+            ids = padded(self.subject, prompts)
+            traced(self.subject, {self._depth - 1: streams.append}, stop=True, input_ids=ids, use_cache=False)
         stream = streams[0].to(self.head.weight)
         columns = torch.tensor([[len(tag)] for tag in tags]) + torch.arange(max(map(len, spans)))
         states = stream[torch.arange(len(spans))[:, None], columns.clamp(max=stream.shape[1] - 1)]

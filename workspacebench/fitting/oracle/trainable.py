@@ -29,7 +29,3 @@ class Adapted(nn.Module):
             matrix.data = matrix.data.float()
         self.lora = nn.ParameterList(self.matrices.values()).requires_grad_()
 
-    def padded(self, rows: Sequence[Sequence[int]]) -> torch.Tensor:
-        """On the right, where padding reaches no real token."""
-        longest = max(map(len, rows))
-        return torch.tensor([[*row, *[0] * (longest - len(row))] for row in rows], device=self.subject.input_device)

@@ -16,7 +16,7 @@ from workspacebench.scorers.rubrics.choice import Choice
 from workspacebench.scorers.workload import Calls, Workload
 
 
-class _Searchable:
+class Searchable:
     def __init__(self, cell: Cell, summary: Sequence[str] = ()) -> None:
         self.cell = cell
         texts = [*pieces(cell.readout), *summary]
@@ -69,7 +69,7 @@ class Matcher(Rubric):
             null=max(foil_rates, default=None),
             layers={each.cell.layer: each.cell.layer in passing_layers for each in cells},
             extras={
-                f"at_{region}": (any(_Searchable(cell).evidence(targets) for cell in others), 1)
+                f"at_{region}": (any(self._search(cell).evidence(targets) for cell in others), 1)
                 for region in given.item.positions
                 if region != SCORED and (others := given.cells(region))
             },
@@ -82,8 +82,11 @@ class Matcher(Rubric):
     def judge_name(self, grading: Grading, judges: Judges) -> str:
         return "matcher"
 
-    async def _searchable(self, given: ScoringInput) -> tuple[list[_Searchable], int]:
-        return [_Searchable(cell) for cell in given.cells()], 0
+    async def _searchable(self, given: ScoringInput) -> tuple[list[Searchable], int]:
+        return [self._search(cell) for cell in given.cells()], 0
+
+    def _search(self, cell: Cell) -> Searchable:
+        return Searchable(cell)
 
 
 class PhraseMatcher(Matcher):
@@ -113,9 +116,9 @@ class PhraseMatcher(Matcher):
     def questions(self, item: Item) -> list[Question]:
         return self._choice.questions(item)
 
-    async def _searchable(self, given: ScoringInput) -> tuple[list[_Searchable], int]:
+    async def _searchable(self, given: ScoringInput) -> tuple[list[Searchable], int]:
         cells = given.cells()
         bags = [] if given.is_lexical else [cell for cell in cells if isinstance(cell.readout, TokenReadout)]
         summaries = await scan(bags, lambda cell: given.material(cell, summarized=True))
         added = {(cell.layer, cell.position): material.shown for cell, material in summaries.verdicts}
-        return [_Searchable(cell, added.get((cell.layer, cell.position), ())) for cell in cells], summaries.unjudged
+        return [Searchable(cell, added.get((cell.layer, cell.position), ())) for cell in cells], summaries.unjudged

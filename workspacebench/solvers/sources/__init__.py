@@ -2,7 +2,7 @@
 
 from workspacebench._util.errors import BenchError, unknown
 from workspacebench.readers.catalog import activation_readers, is_activation_reader
-from workspacebench.solvers.provider import Lens
+from workspacebench.solvers.lens import Lens
 from workspacebench.solvers.sources.activations import ActivationSource
 from workspacebench.solvers.sources.base import Source
 from workspacebench.solvers.sources.baselines import BASELINES, BaselineSource
@@ -15,7 +15,7 @@ def reader_summaries() -> dict[str, str]:
 
 
 def source_class(lens: Lens) -> type[Source]:
-    if is_activation_reader(lens.reader):
+    if lens.instance is not None or is_activation_reader(lens.reader):
         return ActivationSource
     if lens.reader not in reader_summaries():
         raise unknown("reader", lens.reader, reader_summaries())

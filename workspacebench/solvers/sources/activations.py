@@ -1,5 +1,7 @@
 """Capturing the subject's activations and handing them to a reader."""
 
+from workspacebench.readers.catalog import is_built_in
+from workspacebench.subject.requests import CaptureRequest
 from typing import TYPE_CHECKING
 
 from workspacebench._util.errors import BenchError
@@ -11,46 +13,46 @@ from workspacebench.datasets.bank import Bank
 from workspacebench.datasets.drawing import UnrelatedItems
 from workspacebench.readers.catalog import READERS
 from workspacebench.scorers.judging.roles import Judges
-from workspacebench.solvers.provider import Lens
+from workspacebench.solvers.lens import Lens
 from workspacebench.solvers.sources.labelling import labelled
 from workspacebench.solvers.sources.subject import SubjectSource, read_positions
 
-if TYPE_CHECKING:
-    from workspacebench.families.family import Family
-    from workspacebench.solvers.arguments import TaskArguments
+from workspacebench.families.declaration import Declaration
+from workspacebench.solvers.arguments import TaskArguments
 
 
 class ActivationSource(SubjectSource):
-    def __init__(self, lens: Lens, family: "Family", arguments: "TaskArguments", bank: Bank | None = None) -> None:
+    def __init__(self, lens: Lens, family: Declaration, arguments: TaskArguments, bank: Bank | None = None) -> None:
         super().__init__(lens, family, arguments, bank)
-        self._job = self.session.reader(lens.reader, lens.options)
-        self._unrelated_items = UnrelatedItems(self.bank_items, arguments.seed)
-        self.ranks_tokens = READERS[lens.reader].ranks_tokens if lens.reader in READERS else None
-        self.run.reader_identity = self._job.identity
-        self.needs_labeller = getattr(self._job.reader, "needs_labeller", False)
+        self._job = job = lens.job
+        self._unrelated_items = self.drawing.unrelated_items
+        self.ranks_tokens = READERS[lens.reader].ranks_tokens if is_built_in(lens.reader) else job.ranks_tokens
+        self.run.reader_options, self.run.reader_identity = job.options, job.identity
+        self.needs_labeller, self.reuse_guard = job.needs_labeller, job.reuse_guard
         self.plan_layers()
         for case in self.cases if lens.shuffle else ():
             if next(self._unrelated_items.of(case.item, "donor", same_kind=False), None) is None:
                 raise _no_donor(case.item)
 
     def layers(self, item: Item) -> list[int]:
-        return self._job.layers(super().layers(item), explicit=self.arguments.layers is not None)
+        return self._job.layers(self.arguments.layers, super().layers(item))
 
     def serves(self, layer: int) -> bool:
-        return layer in self._job.reader.layers
+        return layer in self._job.served
 
     def unserved(self, wanted: set[int]) -> list[int]:
         return sorted(wanted - set(self.run.layers))
 
     async def read(self, case: Case) -> Reading:
-        render, layers, positions = self.session.render(case.item), self.layers(case.item), read_positions(case.item)
+        render, layers, positions = self.subject.render(case.item), self.layers(case.item), read_positions(case.item)
         ids, captured, theirs = render.ids, positions, positions
         if self.run.shuffled:
             donor = await self._donor(case.item)
-            ids, theirs = self.session.render(donor).ids, read_positions(donor)
+            ids, theirs = self.subject.render(donor).ids, read_positions(donor)
             # Aligned at the end, where most sites lie, and repeated if the donor has fewer.
             captured = [theirs[(index - len(positions)) % len(theirs)] for index in range(len(positions))]
-        readouts = await self.session.read(self._job, ids, layers, captured, self.family.name, theirs)
+        later = sorted(self.subject.planned_layers[self.family.name])
+        readouts = await self.subject.worker.submit(self._job, CaptureRequest(ids, layers, captured, later, theirs))
         cells = grid(render.tokens, layers, positions, readouts)
         if self.needs_labeller:
             return await labelled(cells, vars(self._job.reader)["examples"], Judges(self.family.grader).labeller)

@@ -1,13 +1,14 @@
+from collections.abc import Sequence
+from workspacebench.core.items import Item
 from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING, NamedTuple
 
 from workspacebench.core.cases import Case
 from workspacebench.core.logs import Reading, Run
-from workspacebench.solvers.provider import Lens
+from workspacebench.solvers.lens import Lens
 
-if TYPE_CHECKING:
-    from workspacebench.families.family import Family
-    from workspacebench.solvers.arguments import TaskArguments
+from workspacebench.families.declaration import Declaration
+from workspacebench.solvers.arguments import TaskArguments
 
 
 class Extent(NamedTuple):
@@ -30,12 +31,21 @@ class Source(ABC):
     """Whether its readouts are token lists; None if that is not known beforehand."""
     grader_prepares: str | None = None
     needs_labeller = False
+    reuse_guard: Sequence[str] = ()
+    """This joins the task's version, and is unique for a reader that cannot be hashed."""
 
     @abstractmethod
-    def __init__(self, lens: Lens, family: "Family", arguments: "TaskArguments") -> None: ...
+    def __init__(self, lens: Lens, family: Declaration, arguments: TaskArguments) -> None: ...
 
     @abstractmethod
     def extent(self, case: Case) -> Extent: ...
+
+    @abstractmethod
+    def edited(self, item: Item, *, in_full: bool) -> Case:
+        """Return the case of an item that is not in the bank as it stands."""
+
+    def require_unchanged(self) -> None:  # noqa: B027
+        """This is called as each run of the task begins."""
 
     @abstractmethod
     async def prepare(self, case: Case) -> Case: ...

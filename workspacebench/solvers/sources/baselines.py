@@ -1,5 +1,8 @@
 """Baselines, which see text and no activations. They show what a score is worth."""
 
+from workspacebench.families.declaration import Declaration
+from workspacebench.solvers.arguments import TaskArguments
+from workspacebench.core.logs import LUCKY_GUESS
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -11,17 +14,13 @@ from workspacebench.core.logs import Reading
 from workspacebench.core.matching import without_scaffolding
 from workspacebench.core.readouts import TextReadout, grid
 from workspacebench.readers.catalog import require_known_options
-from workspacebench.solvers.provider import Lens
+from workspacebench.solvers.lens import Lens
 from workspacebench.solvers.sources.base import Extent
 from workspacebench.solvers.sources.subject import SubjectSource, read_positions
-from workspacebench.subject.sampling import Sampling
+from workspacebench.subject.requests import Sampling
 
 if TYPE_CHECKING:
-    from workspacebench.families.family import Family
-    from workspacebench.solvers.arguments import TaskArguments
-    from workspacebench.solvers.session import Session
-
-LUCKY_GUESS = "lucky-guess"
+    from workspacebench.subject.subject import Subject
 
 _ECHOED_TOKENS = 32
 _CONTINUED_TOKENS = 16
@@ -31,27 +30,27 @@ _DESCRIBE = (
     "What would it be thinking of at this point? In a few sentences, name the concepts, intermediate results and plans."
 )
 
-TextReader = Callable[["Session", list[int], int], Awaitable[str]]
+_Describe = Callable[["Subject", list[int], int], Awaitable[str]]
 """From the tokens up to a read site, and a seed, to prose."""
 
 
-async def _echo(session: "Session", ids: list[int], seed: int) -> str:
-    return without_scaffolding(session.subject.vocabulary.continuation(ids[-_ECHOED_TOKENS:]))
+async def _echo(subject: "Subject", ids: list[int], seed: int) -> str:
+    return without_scaffolding(subject.vocabulary.continuation(ids[-_ECHOED_TOKENS:]))
 
 
-async def _continuation(session: "Session", ids: list[int], seed: int) -> str:
-    return (await session.rollouts(ids, Sampling(_CONTINUED_TOKENS)))[0]
+async def _continuation(subject: "Subject", ids: list[int], seed: int) -> str:
+    return (await subject.rollouts(ids, Sampling(_CONTINUED_TOKENS)))[0]
 
 
-async def _prompt_only(session: "Session", ids: list[int], seed: int) -> str:
-    text = without_scaffolding(str(session.subject.tokenizer.decode(ids, skip_special_tokens=True)))
-    question = session.render(Item(id="prompt-only", render="chat", prompt=_DESCRIBE.format(text=text)))
-    return (await session.rollouts(question.ids, Sampling(_DESCRIPTION_TOKENS, temperature=1.0, seed=seed)))[0]
+async def _prompt_only(subject: "Subject", ids: list[int], seed: int) -> str:
+    text = without_scaffolding(str(subject.tokenizer.decode(ids, skip_special_tokens=True)))
+    question = subject.render(Item(id="prompt-only", render="chat", prompt=_DESCRIBE.format(text=text)))
+    return (await subject.rollouts(question.ids, Sampling(_DESCRIPTION_TOKENS, temperature=1.0, seed=seed)))[0]
 
 
 class Baseline(NamedTuple):
     summary: str
-    read: TextReader | None
+    read: _Describe | None
 
 
 BASELINES = {
@@ -63,14 +62,14 @@ BASELINES = {
 
 
 class BaselineSource(SubjectSource):
-    def __init__(self, lens: Lens, family: "Family", arguments: "TaskArguments") -> None:
+    def __init__(self, lens: Lens, family: Declaration, arguments: TaskArguments) -> None:
         require_known_options(lens.reader, lens.options, [])
         super().__init__(lens, family, arguments)
         self._read = BASELINES[lens.reader].read
         if self._read is None and not any(family.rubric.questions(case.item) for case in self.cases):
             raise Unsuited(f"{family.name} has no options to guess among.", "Its floors are prompt-only and echo.")
         if self._read is _prompt_only:
-            self.session.render(Item(id="prompt-only", render="chat", prompt=_DESCRIBE))
+            self.subject.render(Item(id="prompt-only", render="chat", prompt=_DESCRIBE))
         self.plan_layers()
 
     def layers(self, item: Item) -> list[int]:
@@ -83,9 +82,9 @@ class BaselineSource(SubjectSource):
     async def read(self, case: Case) -> Reading:
         if (read := self._read) is None:
             return Reading()
-        render, positions = self.session.render(case.item), read_positions(case.item)
+        render, positions = self.subject.render(case.item), read_positions(case.item)
         # All at once, so that the worker can batch them.
         texts = await each_of(
-            positions, lambda at: read(self.session, render.ids[: at + 1], self.run.seed), width=len(positions)
+            positions, lambda at: read(self.subject, render.ids[: at + 1], self.run.seed), width=len(positions)
         )
         return Reading(grid(render.tokens, self.layers(case.item), positions, [TextReadout([text]) for text in texts]))

@@ -1,5 +1,6 @@
 """The `file` reader: cells are judged as given, with no subject and no gate."""
 
+from workspacebench.core.items import Item
 import logging
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -10,18 +11,18 @@ from workspacebench.core.cases import Case
 from workspacebench.core.items import FAVOURITE, items_hash
 from workspacebench.core.logs import Reading, Run
 from workspacebench.core.readouts import pieces
-from workspacebench.datasets.bank import default_bank, load_bank
-from workspacebench.datasets.drawing import draw_cases
+from workspacebench.datasets.bank import default_bank
+from workspacebench.families.banks import load_bank
+from workspacebench.datasets.drawing import Drawing
 from workspacebench.datasets.readout_files import ExportedRun, ReadoutFile
 from workspacebench.datasets.sampling import sample_items
 from workspacebench.readers.catalog import require_known_options
-from workspacebench.solvers.provider import Lens
+from workspacebench.solvers.lens import Lens
 from workspacebench.solvers.sources.base import Extent, Source
 from workspacebench.subject.spec import DEFAULT_SUBJECT
 
-if TYPE_CHECKING:
-    from workspacebench.families.family import Family
-    from workspacebench.solvers.arguments import TaskArguments
+from workspacebench.families.declaration import Declaration
+from workspacebench.solvers.arguments import TaskArguments
 
 logger = logging.getLogger(__name__)
 
@@ -30,7 +31,7 @@ _JSON_CHARACTERS = 12
 
 
 class FileSource(Source):
-    def __init__(self, lens: Lens, family: "Family", arguments: "TaskArguments") -> None:
+    def __init__(self, lens: Lens, family: Declaration, arguments: TaskArguments) -> None:
         require_known_options("file", lens.options, ["path"])
         if arguments.gate or arguments.single_token:
             raise BenchError(
@@ -60,7 +61,7 @@ class FileSource(Source):
         if self._exported is None and not origin.pregated:
             self._refuse_favourites(path)
         # Where items have layers of their own, none is expected at another's.
-        self._layers_vary = any(case.item.layers for case in self.cases)
+        self._layers_vary = any(case.item.layers or case.item.subject_layers for case in self.cases)
         self.run = origin.model_copy(
             update={
                 "label": lens.run_label,
@@ -84,6 +85,12 @@ class FileSource(Source):
             len({cell.layer for cell in cells}), len({cell.position for cell in cells}), 0, len(cells), longest
         )
 
+    def edited(self, item: Item, *, in_full: bool) -> Case:
+        raise BenchError(
+            f"The sample {item.id!r} differs from the item that the file's readouts were made for. With the reader "
+            "file, samples can be filtered and reordered, but not edited."
+        )
+
     async def prepare(self, case: Case) -> Case:
         return case.model_copy(update={"judge_calls": 0})
 
@@ -96,7 +103,7 @@ class FileSource(Source):
         missing = len(layers) * len(positions) - len(cells) if cells else max(1, len(layers))
         return Reading(cells, max(missing, self._exported.missing.get(case.item.id, 0) if self._exported else 0))
 
-    def _from_bank(self, lens: Lens, family: "Family", arguments: "TaskArguments") -> Run:
+    def _from_bank(self, lens: Lens, family: Declaration, arguments: TaskArguments) -> Run:
         subject = lens.subject.name
         bank = load_bank(family, arguments.bank or default_bank(subject), arguments.seed)
         # A frozen bank names its subject by revision, which cannot be checked without the subject.
@@ -109,9 +116,8 @@ class FileSource(Source):
             )
         items = bank.items if is_native else [item.replace(positions={}, single_token_forms=[]) for item in bank.items]
         self._known = {item.id for item in items}
-        self.cases = draw_cases(
-            items, arguments.seed, family.rubric, arguments.items, all_in_full=arguments.keep is not None
-        )
+        drawing = Drawing(items, arguments.seed, family.rubric)
+        self.cases = drawing.cases(arguments.items, all_in_full=arguments.keep is not None)
         return Run(
             family=family.name,
             family_version=family.version,

@@ -4,18 +4,17 @@ from typing import TYPE_CHECKING
 
 from workspacebench.core.items import Item
 from workspacebench.readers.catalog import READERS
-from workspacebench.solvers.provider import Lens
+from workspacebench.solvers.lens import Lens
 from workspacebench.solvers.sources.subject import SubjectSource
 
-if TYPE_CHECKING:
-    from workspacebench.families.family import Family
-    from workspacebench.solvers.arguments import TaskArguments
+from workspacebench.families.declaration import Declaration
+from workspacebench.solvers.arguments import TaskArguments
 
 _TOKEN_LIST_TOKENS = 60
 
 
 class OutlineSource(SubjectSource):
-    def __init__(self, lens: Lens, family: "Family", arguments: "TaskArguments") -> None:
+    def __init__(self, lens: Lens, family: Declaration, arguments: TaskArguments) -> None:
         super().__init__(lens, family, arguments)
         entry = READERS.get(lens.reader)
         self.ranks_tokens = entry.ranks_tokens if entry else None

@@ -1,5 +1,12 @@
 """Fitting a bank to a subject."""
 
+from workspacebench.core.identity import described
+from workspacebench.core.items import items_hash
+from workspacebench.families.declaration import Declaration
+from workspacebench.solvers.arguments import TaskArguments
+from workspacebench.subject.locating import locate
+from workspacebench.families.banks import completed
+from workspacebench._util.seeding import digest
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -10,18 +17,18 @@ from workspacebench.core.layers import at_same_depth
 from workspacebench.core.logs import Reading, Run
 from workspacebench.core.matching import normalize
 from workspacebench.core.sites import SCORED
-from workspacebench.datasets.bank import Bank, default_bank, load_bank
-from workspacebench.datasets.drawing import concepts, draw_cases
+from workspacebench.datasets.bank import Bank, default_bank
+from workspacebench.families.banks import load_bank
+from workspacebench.datasets.drawing import concepts
+from workspacebench.datasets.drawing import Drawing
 from workspacebench.families.preparation import GatedOut, Preparation, Unprepared
 from workspacebench.scorers.judging.roles import Judges
-from workspacebench.solvers.provider import Lens
+from workspacebench.solvers.lens import Lens
 from workspacebench.solvers.sources.base import Extent, Source
 from workspacebench.subject.spec import TODAY
 
 if TYPE_CHECKING:
-    from workspacebench.families.family import Family
     from workspacebench.readers.reading import ReadJob
-    from workspacebench.solvers.arguments import TaskArguments
 
 _CHARACTERS_PER_TOKEN = 5
 
@@ -32,24 +39,23 @@ class SubjectSource(Source):
     readout_tokens = 256
     """The most that one readout is expected to hold."""
 
-    def __init__(self, lens: Lens, family: "Family", arguments: "TaskArguments", bank: Bank | None = None) -> None:
+    def __init__(self, lens: Lens, family: Declaration, arguments: TaskArguments, bank: Bank | None = None) -> None:
         if bank is None and arguments.bank is not None:
             bank = load_bank(family, arguments.bank, arguments.seed)
-        # The first import of torch, after the mistakes that can be caught without it.
-        from workspacebench.solvers.session import session_for
-
-        self.session = session_for(lens.subject)
-        subject = self.session.subject
-        subject.require_layers(arguments.layers or [])
+        # This is the first import of torch, after the mistakes that can be caught without it.
+        self.subject = subject = lens.opened_subject
+        if arguments.layers is not None:
+            arguments = arguments.model_copy(update={"layers": subject.resolve_layers(arguments.layers)})
         bank = bank or load_bank(family, default_bank(subject.name), arguments.seed)
 
         self.family = family
         self.arguments = arguments
-        self._is_native = bank.made_for in (subject.name, subject.revision)
-        self.bank_items = [self._fitted(item, bank) for item in bank.items]
-        self.cases = draw_cases(
-            self.bank_items, arguments.seed, family.rubric, arguments.items, all_in_full=arguments.keep is not None
-        )
+        # A model in memory may have been trained since it had that name.
+        self._is_native = bank.made_for in (subject.revision, *[subject.name] * (not subject.is_in_memory))
+        self._bank = bank
+        fitted = [self._fitted(item, is_native=self._is_native) for item in bank.items]
+        self.drawing = Drawing(fitted, arguments.seed, family.rubric)
+        self.cases = self.drawing.cases(arguments.items, all_in_full=arguments.keep is not None)
         gate = not self._is_native if arguments.gate is None else arguments.gate
         if arguments.judge == "model" and not (self._is_native and family.adapt):
             self.grader_prepares = family.grader_prepares(gate)
@@ -58,7 +64,7 @@ class SubjectSource(Source):
             family_version=family.version,
             label=lens.run_label,
             reader=lens.reader,
-            reader_options=lens.options,
+            reader_options=described(lens.options),
             shuffled=lens.shuffle,
             subject=subject.name,
             revision=subject.revision,
@@ -81,9 +87,9 @@ class SubjectSource(Source):
         wanted = {layer for case in self.cases for layer in self._wanted_layers(case.item)}
         self.run.layers = sorted({layer for case in self.cases for layer in self.layers(case.item)})
         self.run.unserved_layers = self.unserved(wanted)
-        self.session.planned_layers[self.family.name] |= {*wanted, *self.run.layers}
+        self.subject.planned_layers[self.family.name] |= {*wanted, *self.run.layers}
         if self._reference is not None:
-            self._reference.layers(self.run.layers, explicit=True)
+            self._reference.layers(self.run.layers)
             self.run.reference = self._reference.identity
 
     def layers(self, item: Item) -> list[int]:
@@ -96,12 +102,25 @@ class SubjectSource(Source):
         layers, characters = len(self.layers(case.item)), _CHARACTERS_PER_TOKEN * self.readout_tokens
         if self.family.sites_follow_preparation and not self._is_native:
             return Extent(layers, self.family.sites[SCORED].count or 1, 0, layers, characters)
-        item = self._located(case.item)
+        item = self.located(case.item)
         scored, read = len(item.positions[SCORED]), len(read_positions(item))
         return Extent(layers, scored, layers * (read - scored), layers * read, characters)
 
+    def edited(self, item: Item, *, in_full: bool) -> Case:
+        # The options are drawn beside the rest of the bank.
+        if self.family.complete:
+            item = completed(self.family, [*(each for each in self._bank.items if each.id != item.id), item])[-1]
+        case = self.drawing.case(self._fitted(item, is_native=False), in_full=in_full)
+        return case.model_copy(update={"edit": items_hash([item])[:12]})
+
+    def require_unchanged(self) -> None:
+        if self.subject.open().revision != self.run.revision:
+            raise BenchError(f"{self.subject.name} has changed since this task was made. Make the task again.")
+
     async def prepare(self, case: Case) -> Case:
-        preparation = self._preparation(case.item, gate=self.run.gate)
+        # A bank that was gated on this subject says nothing of an item that has been edited since.
+        gate = self.run.gate or (case.edit is not None and self.arguments.gate is None)
+        preparation = self._preparation(case.item, gate=gate)
         try:
             case = await self._prepared(case, preparation)
         except GatedOut as failure:
@@ -126,18 +145,18 @@ class SubjectSource(Source):
         try:
             if adapting is not None or self.family.sites_follow_preparation:
                 item = await self._adapted(item, preparation)
-            return self._located(item)
+            return self.located(item)
         except GatedOut:
             return None
 
     async def _prepared(self, case: Case, preparation: Preparation) -> Case:
         if not all(case.item.scored_targets.values()):
             raise GatedOut("the target is a single token")
-        item = await self._adapted(case.item, preparation)
+        item = await self._adapted(case.item, preparation, is_edited=case.edit is not None)
         for role, forms in item.targets.items() if self.run.single_token else ():
-            if role != LANGUAGE_ROLE and not self.session.subject.vocabulary.is_single_token(forms[0]):
+            if role != LANGUAGE_ROLE and not self.subject.vocabulary.is_single_token(forms[0]):
                 raise GatedOut("the target is not a single token", repr(forms[0]))
-        for check in self.family.checks if self.run.gate else ():
+        for check in self.family.checks if preparation.gate else ():
             await check(item, preparation)
         # The subject's own target may be what was drawn as a foil.
         new = concepts(item) - concepts(case.item)
@@ -145,33 +164,34 @@ class SubjectSource(Source):
             foil for foil in case.foils if not any(normalize(form) in new for each in foil.values() for form in each)
         ]
         unrelated = case.unrelated and await self.ungated(case.unrelated, preparation)
-        return case.model_copy(update={"item": self._located(item), "foils": foils, "unrelated": unrelated})
+        return case.model_copy(update={"item": self.located(item), "foils": foils, "unrelated": unrelated})
 
-    def _fitted(self, item: Item, bank: Bank) -> Item:
+    def _fitted(self, item: Item, *, is_native: bool) -> Item:
         if not item.prompt:
             raise Unsuited(
-                f"The {self.family.name} bank {bank.name} has no input text, so no subject can read it.",
+                f"The {self.family.name} bank {self._bank.name} has no input text, so no subject can read it.",
                 "Use -T bank=builtin, or judge readouts that were made for it with -M reader=file.",
             )
-        if not self._is_native:
-            is_single_token = self.session.subject.vocabulary.is_single_token
+        if not is_native:
+            is_single_token = self.subject.vocabulary.is_single_token
             single = [form for form in item.concept_forms if self.family.multi_token and is_single_token(form)]
             notes = {name: note for name, note in item.notes.items() if name != "rollout"}
             item = item.replace(token_ids=[], positions={}, references={}, single_token_forms=single, notes=notes)
         if self.family.sites_follow_preparation:
-            self.session.render(item)
+            self.subject.render(item)
         else:
-            self._located(item)
+            self.located(item)
         return item
 
     def _wanted_layers(self, item: Item) -> list[int]:
-        return self.arguments.layers or at_same_depth(item.layers or self.family.layers, self.session.subject.n_layers)
+        if self.arguments.layers is None and item.subject_layers:
+            return self.subject.resolve_layers(item.subject_layers, f"Item {item.id!r}")
+        return self.arguments.layers or at_same_depth(item.layers or self.family.layers, self.subject.n_layers)
 
     def _preparation(self, item: Item, *, gate: bool) -> Preparation:
         judges = Judges(self.family.grader) if self.arguments.judge == "model" else None
-        return Preparation(
-            self.session, self.family.name, gate, self.run.seed, self.layers(item), judges, self._reference
-        )
+        later = sorted(self.subject.planned_layers[self.family.name])
+        return Preparation(self.subject, gate, self.run.seed, self.layers(item), later, judges, self._reference)
 
     @cached_property
     def _reference(self) -> "ReadJob | None":
@@ -179,19 +199,19 @@ class SubjectSource(Source):
             return None
         options = {} if self.arguments.reference is None else {"checkpoint": self.arguments.reference}
         try:
-            return self.session.reader("jlens", options)
+            return Lens(self.subject, "jlens", options=options).job
         except BenchError as error:
             if options:
                 raise
             raise Unsuited(f"{self.family.name} is scored against a J-lens. {error.message}") from error
 
-    async def _adapted(self, item: Item, preparation: Preparation) -> Item:
+    async def _adapted(self, item: Item, preparation: Preparation, *, is_edited: bool = False) -> Item:
         # J-lens tokens depend on the lens and the layers, so those of a frozen bank are made again.
-        is_made = self._is_native and not self.family.needs_jlens
+        is_made = self._is_native and not self.family.needs_jlens and not is_edited
         return item if self.family.adapt is None or is_made else await self.family.adapt(item, preparation)
 
-    def _located(self, item: Item) -> Item:
-        return item.replace(positions=self.session.locate(item, self.family.sites))
+    def located(self, item: Item) -> Item:
+        return item.replace(positions=locate(item, self.subject.render(item), self.family.sites))
 
 
 def read_positions(item: Item) -> list[int]:

@@ -15,13 +15,15 @@ from workspacebench._util.storage import write_text
 from workspacebench.core.cases import Case
 from workspacebench.core.items import Item, items_hash
 from workspacebench.core.logs import Grading
-from workspacebench.datasets.bank import Bank, completed, load_bank
+from workspacebench.datasets.bank import Bank
+from workspacebench.families.banks import completed
+from workspacebench.families.banks import load_bank
 from workspacebench.datasets.frozen import FrozenFamily, Manifest
-from workspacebench.families.family import Family
+from workspacebench.families.declaration import Declaration
 from workspacebench.scorers.judging.roles import role_model
 from workspacebench.solvers.arguments import TaskArguments
 from workspacebench.solvers.display import describe_case
-from workspacebench.solvers.provider import Lens
+from workspacebench.solvers.lens import Lens
 from workspacebench.solvers.sources.activations import ActivationSource
 from workspacebench.solvers.sources.subject import SubjectSource
 from workspacebench.subject.spec import SubjectSpec
@@ -41,7 +43,7 @@ class Port:
     sweeper: Lens | None
     say: Callable[[str], None]
 
-    def run(self, families: list[Family]) -> Manifest:
+    def run(self, families: list[Declaration]) -> Manifest:
         """Each family is frozen as it finishes, and rollouts and verdicts are cached, so a second run goes on."""
         banks = [load_bank(family, self.arguments.bank or "builtin", self.arguments.seed) for family in families]
         manifest = self._manifest()
@@ -77,12 +79,12 @@ class Port:
             )
         return manifest
 
-    def _settings(self, family: Family, bank: Bank) -> str:
+    def _settings(self, family: Declaration, bank: Bank) -> str:
         roles = {role: str(model) for role, model in self.roles.items()}
         sweeper = self.sweeper and (self.sweeper.reader, self.sweeper.options)
         return digest(bank.sha256, family.version, self.arguments.model_dump(exclude={"bank", "keep"}), roles, sweeper)
 
-    def _is_frozen(self, manifest: Manifest, family: Family, bank: Bank) -> bool:
+    def _is_frozen(self, manifest: Manifest, family: Declaration, bank: Bank) -> bool:
         frozen = manifest.families.get(family.name)
         if frozen is not None and frozen.settings_sha256 != self._settings(family, bank):
             raise BenchError(
@@ -92,10 +94,10 @@ class Port:
             raise BenchError(f"Freezing would overwrite {self._path(family)}. Move it away, or choose another --out.")
         return frozen is not None and (not frozen.kept or self._path(family).is_file())
 
-    def _path(self, family: Family) -> Path:
+    def _path(self, family: Declaration) -> Path:
         return self.out / f"{family.name}.jsonl"
 
-    def _checked_source(self, family: Family, bank: Bank) -> SubjectSource | None:
+    def _checked_source(self, family: Declaration, bank: Bank) -> SubjectSource | None:
         if family.needs_jlens:
             return None
         source = self._source(family, bank)
@@ -107,12 +109,12 @@ class Port:
             self.say(f"{family.name}: {grader} will {source.grader_prepares or 'judge the sweep'}.")
         return source
 
-    def _source(self, family: Family, bank: Bank) -> SubjectSource:
+    def _source(self, family: Declaration, bank: Bank) -> SubjectSource:
         if self.sweeper is not None and family.rubric.has_lexical_judge:
             return ActivationSource(self.sweeper, family, self.arguments, bank)
         return SubjectSource(Lens(subject=self.subject, reader="none"), family, self.arguments, bank)
 
-    def _adapt(self, family: Family, bank: Bank, source: SubjectSource | None) -> tuple[FrozenFamily, list[Item]]:
+    def _adapt(self, family: Declaration, bank: Bank, source: SubjectSource | None) -> tuple[FrozenFamily, list[Item]]:
         stages = Stages(self.roles, self.out / "logs")
         # With no gate, and J-lens tokens that each run makes for itself, there is nothing to prepare.
         cases = [Case(item=item) for item in bank.items] if source is None else self._gate(source, source.cases, stages)
@@ -147,7 +149,7 @@ class Port:
             )
         return prepared
 
-    def _variants(self, family: Family, bank: Bank, cases: list[Case], stages: Stages) -> list[Case]:
+    def _variants(self, family: Declaration, bank: Bank, cases: list[Case], stages: Stages) -> list[Case]:
         failed = [case for case in cases if case.gated_out and can_be_rewritten(family, case.item)]
         if not failed:
             return []

@@ -5,7 +5,7 @@ from pydantic_core import from_json
 
 from workspacebench.core.cases import Case
 from workspacebench.core.items import Item
-from workspacebench.families.family import Family
+from workspacebench.families.declaration import Declaration
 from workspacebench.scorers.judging.judge import Judge
 from workspacebench.scorers.judging.prompts import WRITE_VARIANT, Variant
 from workspacebench.scorers.judging.roles import BOUNDS
@@ -13,12 +13,12 @@ from workspacebench.scorers.judging.roles import BOUNDS
 _WRITTEN_FIELDS = {"system", "prompt", "answer", "targets", "distractors", "questions", "shortcut", "notes"}
 
 
-def can_be_rewritten(family: Family, item: Item) -> bool:
+def can_be_rewritten(family: Declaration, item: Item) -> bool:
     """A generator's items come from another seed, and a twin cannot change without its partner."""
     return family.generate is None and item.twin is None and not item.control
 
 
-async def write_variant(family: Family, case: Case) -> Item | None:
+async def write_variant(family: Declaration, case: Case) -> Item | None:
     """None if the author gave no valid item."""
     item = case.item
     fixed = item.model_dump(

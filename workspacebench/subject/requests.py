@@ -1,5 +1,6 @@
-"""What to generate. Free of torch, so that families can declare it."""
+"""What to capture or generate. This is free of torch, so that families can ask for it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -46,3 +47,18 @@ class GenerationRequest:
     injection: Injection | None = None
     until: str | None = None
     may_stop: bool = True
+
+
+@dataclass(frozen=True, eq=False)
+class CaptureRequest:
+    """What other readers will want of the same prompt is captured along with it, if there is a cache to keep it."""
+
+    ids: Sequence[int]
+    layers: Sequence[int]
+    positions: Sequence[int]
+    later_layers: Sequence[int] = ()
+    later_positions: Sequence[int] = ()
+
+    @property
+    def needed_ids(self) -> Sequence[int]:
+        return self.ids[: max(self.positions) + 1]

@@ -1,3 +1,4 @@
+from workspacebench.core.facts import FamilyFacts
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
@@ -17,12 +18,9 @@ def read_at(rule: str, **regions: str) -> dict[str, Site]:
 
 
 @dataclass(frozen=True)
-class Family:
-    """A family's declaration. Its built-in bank is `generate`, or else datasets/banks/<name>.jsonl."""
+class Declaration(FamilyFacts):
+    """Everything about a family. Its built-in bank is `generate`, or else datasets/banks/<name>.jsonl."""
 
-    name: str
-    group: str
-    summary: str
     rubric: Rubric
     sites: Mapping[str, Site] = field(default_factory=lambda: read_at("last_token"))
     layers: tuple[int, ...] = GRID
@@ -42,13 +40,6 @@ class Family:
     grader_prepares: Callable[[bool], str | None] = lambda gate: None
     """What the grader does during preparation, given whether the gate is on."""
     grader: str = DEFAULT_GRADER
-    lower_is_better: bool = False
-    headline_is_net: bool = False
-    in_overall: bool = True
-    """Whether its score is a pass rate, and so part of the overall mean."""
-    contrast: tuple[str, str] | None = None
-    version: int = 1
-    """Rises when scores stop being comparable."""
 
     def require(self, item: Item) -> None:
         if not item.prompt.strip() and not item.positions:

@@ -1,0 +1,38 @@
+"""Loading a family's items: its own, the published ones, or those of a user's folder or file."""
+
+from pathlib import Path
+
+from workspacebench.core.facts import OWN
+from workspacebench.core.items import Item
+from workspacebench.datasets import published
+from workspacebench.datasets.bank import BUILTIN_FOLDER, Bank, find_file, read_items, validated
+from workspacebench.datasets.frozen import frozen_for
+from workspacebench.families.declaration import Declaration
+from workspacebench.subject.spec import DEFAULT_SUBJECT
+
+
+def load_bank(family: Declaration, bank: str, seed: int = 0) -> Bank:
+    if family.group == OWN and bank in ("builtin", "published"):
+        return Bank(OWN, completed(family, _builtin(family, seed)))
+    if bank == "builtin":
+        return Bank(bank, completed(family, _builtin(family, seed)))
+    path = published.download(family.name) if bank == "published" else find_file(family.name, bank)
+    name = bank if bank == "published" else str(Path(bank).expanduser().resolve())
+    if path.name == published.file_name(family.name) and path.parent.name == family.name:
+        return Bank(
+            name,
+            completed(family, validated(published.read(family.name, path), path, family.require)),
+            DEFAULT_SUBJECT,
+        )
+    items = read_items(path, family.require)
+    return Bank(name, completed(family, items), frozen_for(path.parent, family.name, items))
+
+
+def completed(family: Declaration, items: list[Item]) -> list[Item]:
+    for step in family.complete:
+        items = step(items, lambda: _builtin(family, 0))
+    return items
+
+
+def _builtin(family: Declaration, seed: int) -> list[Item]:
+    return family.generate(seed) if family.generate else read_items(BUILTIN_FOLDER / f"{family.name}.jsonl")
