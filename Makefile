@@ -22,6 +22,7 @@ lint: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports
 
 benchmarks: setup
 	set -e; for script in benchmarks/[a-z]*.py; do $(BIN)/python $$script; done

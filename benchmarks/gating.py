@@ -2,13 +2,13 @@
 
 import torch
 from _common import SCRATCH, evaluate, finish, parser, report, timed, write_jsonl
+from workspacebench.solvers.session import session_for
 
 from workspacebench.core.answers import answers_at_once
 from workspacebench.families.banks import load_bank
 from workspacebench.families.catalog import FAMILIES
 from workspacebench.families.checks import LEAD_TOKENS
 from workspacebench.families.preparation import NEEDED, ROLLOUTS, TEMPERATURE
-from workspacebench.solvers.session import session_for
 from workspacebench.subject.requests import TOP_K, TOP_P
 from workspacebench.subject.spec import SubjectSpec
 

@@ -4,13 +4,13 @@ import statistics
 
 import torch
 from _common import SCRATCH, evaluate, finish, parser, report, timed
+from workspacebench.solvers.session import session_for
 
 from workspacebench.core.layers import GRID, at_same_depth
 from workspacebench.core.logs import stored_reading
 from workspacebench.families.banks import load_bank
 from workspacebench.families.catalog import FAMILIES
 from workspacebench.readers.jacobians import Jacobians
-from workspacebench.solvers.session import session_for
 from workspacebench.subject.requests import CaptureRequest
 from workspacebench.subject.spec import SubjectSpec
 

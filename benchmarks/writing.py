@@ -9,8 +9,8 @@ from workspacebench.families.catalog import FAMILIES
 from workspacebench.readers.adapter_files import save_adapter
 from workspacebench.readers.catalog import open_reader
 from workspacebench.subject.capture import capture
-from workspacebench.subject.requests import CaptureRequest
 from workspacebench.subject.injection import injected
+from workspacebench.subject.requests import CaptureRequest
 from workspacebench.subject.spec import SubjectSpec
 from workspacebench.subject.subject import open_subject
 

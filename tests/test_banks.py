@@ -9,10 +9,9 @@ from scipy.stats import binomtest
 
 from workspacebench.core.items import Item
 from workspacebench.core.matching import Haystack, is_number
-from workspacebench.families.banks import load_bank
 from workspacebench.datasets.decoys import other_chains, other_operations
-from workspacebench.datasets.drawing import UnrelatedItems, concepts
-from workspacebench.datasets.drawing import Drawing
+from workspacebench.datasets.drawing import Drawing, UnrelatedItems, concepts
+from workspacebench.families.banks import load_bank
 from workspacebench.families.catalog import FAMILIES
 from workspacebench.families.side_questions import correct_the_ending, name_the_scene
 

@@ -11,9 +11,8 @@ from tests.gullible_judge import GullibleJudge
 from workspacebench._util.seeding import seeded
 from workspacebench.core.logs import Grading, Reading
 from workspacebench.core.readouts import Cell, TextReadout
+from workspacebench.datasets.drawing import Drawing, UnrelatedItems
 from workspacebench.families.banks import load_bank
-from workspacebench.datasets.drawing import UnrelatedItems
-from workspacebench.datasets.drawing import Drawing
 from workspacebench.families.catalog import FAMILIES
 from workspacebench.scorers.judging.roles import Judges
 from workspacebench.scorers.metrics import figures

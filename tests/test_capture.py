@@ -5,13 +5,13 @@ import random
 import pytest
 import torch
 import transformers
+from workspacebench.readers.logit import LogitLens
 
 from workspacebench._util.errors import BenchError
-from workspacebench.readers.logit import LogitLens
 from workspacebench.readers.reading import read_job
 from workspacebench.subject.capture import capture
-from workspacebench.subject.requests import CaptureRequest
 from workspacebench.subject.memory import Budget
+from workspacebench.subject.requests import CaptureRequest
 from workspacebench.subject.unembedding import top_tokens
 
 ARCHITECTURES = ["qwen3.5", "qwen3.5-text", "qwen3", "llama", "gemma2", "gpt2"]

@@ -3,14 +3,14 @@
 import json
 
 import pytest
+from workspacebench.solvers.session import Session
 
 from tests.helpers import cli, metrics, outcomes, write_jsonl
 from workspacebench._util.errors import BenchError
 from workspacebench.core.logs import stored_case
-from workspacebench.families.banks import load_bank
 from workspacebench.datasets.sampling import in_seeded_order
+from workspacebench.families.banks import load_bank
 from workspacebench.families.catalog import FAMILIES
-from workspacebench.solvers.session import Session
 
 ITEMS = [{"id": str(it), "prompt": f"Item {it}:", "answer": "yes", "targets": f"word{it}"} for it in range(90)]
 

@@ -3,6 +3,7 @@
 import asyncio
 
 import pytest
+from workspacebench.solvers.session import Session
 
 from tests.scripted_judge import Fault, Script
 from workspacebench.core.items import Item
@@ -12,7 +13,6 @@ from workspacebench.families.catalog import FAMILIES
 from workspacebench.scorers.judging import roles
 from workspacebench.solvers.arguments import TaskArguments
 from workspacebench.solvers.lens import Lens
-from workspacebench.solvers.session import Session
 from workspacebench.solvers.sources.subject import SubjectSource
 from workspacebench.subject.spec import SubjectSpec
 

@@ -12,8 +12,8 @@ import pytest
 from tests.helpers import PUBLISHED, needs_published
 from workspacebench._util.errors import BenchError
 from workspacebench.datasets import published
-from workspacebench.families.banks import load_bank
 from workspacebench.datasets.published import fetching
+from workspacebench.families.banks import load_bank
 from workspacebench.families.catalog import FAMILIES
 from workspacebench.families.side_questions import name_the_attribute
 

@@ -6,8 +6,8 @@ from tests.helpers import bag, prose, score
 from tests.scripted_judge import Fault, Script, verdict_on
 from workspacebench.core.items import Item
 from workspacebench.core.readouts import Cell, TextReadout
-from workspacebench.families.banks import load_bank
 from workspacebench.datasets.drawing import UnrelatedItems
+from workspacebench.families.banks import load_bank
 from workspacebench.families.catalog import FAMILIES
 
 ROLES = ["cook", "judge", "nurse", "pilot", "thief"]

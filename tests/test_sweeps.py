@@ -20,8 +20,8 @@ from workspacebench import TextReadout, TokenReadout, register_reader
 from workspacebench._util.errors import BenchError
 from workspacebench._util.storage import Memo, holding
 from workspacebench.core.items import Item
-from workspacebench.families.banks import load_bank
 from workspacebench.datasets.sampling import sample_items
+from workspacebench.families.banks import load_bank
 from workspacebench.families.catalog import FAMILIES
 from workspacebench.reporting.report import build_report
 from workspacebench.workflows.estimate import estimate

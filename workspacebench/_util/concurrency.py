@@ -1,7 +1,7 @@
 import asyncio
+from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
-from collections.abc import Awaitable, Callable, Sequence
 from typing import TypeVar
 
 import anyio

@@ -1,7 +1,11 @@
 """Untrusted text, shown as text."""
 
+import html
 import re
 import unicodedata
+from collections.abc import Iterable, Sequence
+
+_NO_FORMULAS = "tex2jax_ignore mathjax_ignore"
 
 
 def visible(text: str) -> str:
@@ -37,3 +41,19 @@ def code_block(text: str) -> str:
 def markdown_table(header: list[str], rows: list[list[str]]) -> str:
     lines = [header, ["---"] * len(header), *rows]
     return "\n".join("| " + " | ".join(cell.replace("|", r"\|") for cell in line) + " |" for line in lines)
+
+
+def html_table(title: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    """Return a table for a notebook. A cell's lines are kept, and the classes keep `$` from opening a formula."""
+
+    def line(tag: str, cells: Sequence[str]) -> str:
+        style = "text-align: left; vertical-align: top; white-space: pre-wrap"
+        return "<tr>" + "".join(f'<{tag} style="{style}">{html.escape(cell)}</{tag}>' for cell in cells) + "</tr>"
+
+    body = "".join(line("td", row) for row in rows)
+    caption = f"<caption>{html.escape(visible(title))}</caption>"
+    return f'<table class="{_NO_FORMULAS}">{caption}<thead>{line("th", header)}</thead><tbody>{body}</tbody></table>'
+
+
+def html_paragraph(text: str) -> str:
+    return f'<p class="{_NO_FORMULAS}">{html.escape(visible(text))}</p>'

@@ -16,7 +16,15 @@ SUFFIXES = (".jsonl", ".json", ".csv", ".tsv")
 MAX_BANK_BYTES = 256 * 2**20
 
 _SEPARATORS = ",;\t"
-_LIST_COLUMNS = ("answer", "targets", "distractors", "layers", "reference_layers", "subject_layers", "single_token_forms")
+_LIST_COLUMNS = (
+    "answer",
+    "targets",
+    "distractors",
+    "layers",
+    "reference_layers",
+    "subject_layers",
+    "single_token_forms",
+)
 _VERBATIM_COLUMNS = ("prompt", "prefill")
 
 Record = tuple[str, dict[str, Any]]

@@ -1,18 +1,20 @@
 """An Inspect tool with which a model can run the subject, and read its activations."""
 
 import json
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from inspect_ai.tool import Tool, ToolError, tool
 from inspect_ai.util import store
 
 from workspacebench._util.errors import BenchError
 from workspacebench.core.items import Item
-from workspacebench.core.layers import GRID, at_same_depth
 from workspacebench.core.readouts import grid
-from workspacebench.readers.catalog import require_activation_reader
-from workspacebench.subject.requests import Sampling
-from workspacebench.subject.spec import DEFAULT_SUBJECT, SubjectSpec
+from workspacebench.readers.catalog import ReaderLike, require_activation_reader, subject_for
+from workspacebench.subject.requests import CaptureRequest, Sampling
+from workspacebench.subject.spec import take_subject
+
+if TYPE_CHECKING:
+    from workspacebench.subject.subject import Subject
 
 _SPENT_KEY = "workspacebench:spent"
 _MAX_PROMPT_CHARACTERS = 8_000
@@ -21,8 +23,8 @@ _REPLY_TOKENS = 48
 
 @tool
 def read_subject(
-    reader: str,
-    subject: str = DEFAULT_SUBJECT,
+    reader: ReaderLike,
+    subject: "str | Subject | None" = None,
     *,
     max_runs: int = 10,
     max_cells: int = 200,
@@ -32,20 +34,20 @@ def read_subject(
     """Run the subject on a prompt, and read chosen cells.
 
     Args:
-        reader: A reader's name, such as "jlens".
-        subject: A hub id or a folder.
+        reader: A reader, or its name, such as "jlens".
+        subject: A `Subject`, a hub id or a folder. The default is the reader's own, or else Qwen3.6-27B.
         max_runs: How many prompts the model may run in one sample.
         max_cells: How many cells it may read in one sample. With 0 it sees only the subject's replies.
         system: The subject's system prompt. The model is never shown it, and cannot read its positions.
         options: `revision`, `dtype`, `device`, and the reader's own, such as `checkpoint`.
     """
     require_activation_reader(reader)
-    from workspacebench.solvers.session import session_for
+    from workspacebench.readers.reading import read_job
 
     own = dict(options or {})
-    session = session_for(SubjectSpec.take_from(subject, own))
-    job = session.reader(reader, own)
-    usual_layers = job.layers(at_same_depth(GRID, session.subject.n_layers), explicit=False)
+    opened = take_subject(subject_for(reader, subject), own).open()
+    job = read_job(opened, reader, own)
+    usual_layers = job.layers(None)
 
     async def execute(prompt: str, positions: list[int] | None = None, layers: list[int] | None = None) -> str:
         """Send the subject model a message, and get its reply, the tokens, and what a lens reads at chosen cells.
@@ -64,8 +66,8 @@ def read_subject(
         if not prompt.strip() or len(prompt) > _MAX_PROMPT_CHARACTERS:
             raise ToolError(f"A prompt has 1 to {_MAX_PROMPT_CHARACTERS:,} characters.")
         try:
-            render = session.render(Item(id="prompt", render="chat", system=system, prompt=prompt))
-            served = job.layers(sorted(set(layers)), explicit=True) if layers else usual_layers
+            render = opened.render(Item(id="prompt", render="chat", system=system, prompt=prompt))
+            served = job.layers(layers) if layers else usual_layers
         except BenchError as error:
             raise ToolError(error.message) from error
         tokens = render.tokens[render.prompt.start :]
@@ -77,9 +79,9 @@ def read_subject(
         # Before any waiting, so that parallel calls cannot spend one budget twice.
         store().set(_SPENT_KEY, (runs + 1, cells + wanted))
 
-        (reply,) = await session.rollouts(render.ids, Sampling(_REPLY_TOKENS))
+        (reply,) = await opened.rollouts(render.ids, Sampling(_REPLY_TOKENS))
         places = [render.prompt.start + at for at in chosen]
-        readouts = await session.read(job, render.ids, served, places, "tool") if chosen else []
+        readouts = await opened.worker.submit(job, CaptureRequest(render.ids, served, places)) if chosen else []
         result = {
             "reply": reply,
             "tokens": dict(enumerate(tokens)),

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
@@ -81,3 +82,18 @@ class EventLog:
 
     def _broken(self, cause: str) -> BenchError:
         return BenchError(f"{self.path} fails verification: {cause}. Restore it, or audit into another --out.")
+
+
+def verified_log(folder: Path, kept: str | None) -> EventLog:
+    """`kept` is a hash from an earlier audit, which must still be in the chain."""
+    log = EventLog(folder.parent if folder.is_file() else folder)
+    if kept is not None and not re.fullmatch("[0-9a-f]{64}", kept := kept.strip().lower()):
+        raise BenchError("--hash takes all 64 hexadecimal digits of a hash that an audit printed.")
+    has_kept = sum(event["hash"] == kept for event in log.verified())
+    if not log.count:
+        raise BenchError(f"{log.path} holds no events. Give the folder that an audit's --out named.")
+    if kept is not None and not has_kept:
+        raise BenchError(
+            f"{log.path} fails verification: no event has the hash {kept}. If that is this log's, it was rewritten."
+        )
+    return log

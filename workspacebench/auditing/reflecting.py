@@ -1,13 +1,12 @@
 """Filling the thought lane by asking a model, for agents whose activations cannot be had."""
 
-from workspacebench._util.concurrency import outside_any_loop
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import anyio
 from inspect_ai.model import Model
 
-from workspacebench._util.concurrency import each_of
+from workspacebench._util.concurrency import each_of, outside_any_loop
 from workspacebench._util.errors import BenchError
 from workspacebench.auditing.lexicon import Lexicon
 from workspacebench.auditing.thoughts import Hit, Thought, Wanted

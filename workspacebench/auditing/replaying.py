@@ -5,15 +5,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any, Literal
 
-from workspacebench._util.errors import BenchError, TooLarge
+from workspacebench._util.errors import TooLarge
 from workspacebench._util.notices import say
 from workspacebench.auditing.lexicon import Lexicon
 from workspacebench.auditing.rendering import Replay, replay_of
 from workspacebench.auditing.thoughts import Hit, Passage, Thought, Wanted
 from workspacebench.auditing.transcripts import Problem, Transcript, Turn
-from workspacebench.core.layers import GRID, at_same_depth
 from workspacebench.core.matching import normalize
 from workspacebench.core.readouts import Readout, TokenReadout, pieces
+from workspacebench.readers.catalog import ReaderLike
 from workspacebench.readers.reading import ReadJob
 from workspacebench.subject.requests import CaptureRequest
 from workspacebench.subject.subject import Subject
@@ -26,20 +26,29 @@ _TOKENS_AHEAD = 8
 
 class Replayer:
     def __init__(
-        self, subject: Subject, reader: str, options: Mapping[str, Any], layers: list[int] | None, lexicon: Lexicon
+        self,
+        subject: Subject,
+        reader: ReaderLike,
+        options: Mapping[str, Any],
+        layers: Sequence[int] | None,
+        lexicon: Lexicon,
     ) -> None:
         self._subject = subject
         self._lexicon = lexicon
         self._job = ReadJob(subject, reader, options, for_audit=True)
-        if getattr(self._job.reader, "needs_labeller", False):
-            raise BenchError("labels=model needs a task's labeller role. Here, give a labels file or leave it out.")
-        self._layers = self._job.layers(layers or at_same_depth(GRID, subject.n_layers), explicit=layers is not None)
+        self._job.require_no_labeller()
+        self._layers = self._job.layers(layers)
+        reader = self._job.name
+        # A reader that cannot be hashed can add to no earlier audit.
+        unique = {"unique": each for each in self._job.reuse_guard}
         self.characters_per_batch = _CHARACTERS_PER_TOKEN * subject.capture_budget.size
         self.identity = {
             "subject": subject.name,
             "weights": list(subject.identity),
             "reader": reader,
-            "reader's settings": {"options": {name: str(each) for name, each in options.items()}} | self._job.identity,
+            "reader's settings": {"options": {name: str(each) for name, each in self._job.options.items()}}
+            | self._job.identity
+            | unique,
             "layers": self._layers,
         }
         unseen = [
@@ -52,9 +61,11 @@ class Replayer:
         readings = [self._plan(*wanted) for wanted in batch]
         owners = {request: each for each in readings if isinstance(each, _Reading) for request in each.requests}
         try:
-            for done in self._job(list(owners)):
-                for request, readouts in zip(*done, strict=True):
-                    owners[request].take(request, readouts)
+            # An audit reads each cell once, so keeping its activations would only fill the cache.
+            with self._subject.in_use():
+                for done in self._job(list(owners), cached=False):
+                    for request, readouts in zip(*done, strict=True):
+                        owners[request].take(request, readouts)
         except TooLarge as error:
             if len(batch) == 1:
                 return iter([Problem(batch[0][0].where, error.message)])

@@ -6,17 +6,18 @@ from typing import Any
 
 import click
 
-from workspacebench._util.errors import BenchError, unknown
-from workspacebench.cli.tables import table
+from workspacebench._util.errors import BenchError
 from workspacebench._util.notices import console
+from workspacebench.cli.tables import table
 from workspacebench.datasets.frozen import FrozenFamily
 from workspacebench.families.catalog import FAMILIES
 from workspacebench.families.declaration import Declaration
+from workspacebench.families.own import find_family
 from workspacebench.readers.catalog import require_activation_reader
 from workspacebench.scorers.judging.roles import given_models
 from workspacebench.solvers.arguments import TaskArguments
 from workspacebench.solvers.lens import Lens
-from workspacebench.subject.spec import SubjectSpec
+from workspacebench.subject.spec import take_subject
 from workspacebench.workflows.adapting.adapt import Port
 
 _ROLES = ("grader", "summarizer", "author")
@@ -32,7 +33,7 @@ def run_adapt(
     **given: Any,
 ) -> None:
     arguments = TaskArguments.parse(given | {"gate": True})
-    spec = SubjectSpec.take_from(subject, model_args)
+    spec = take_subject(subject, model_args)
     if reader is not None:
         require_activation_reader(reader)
     if reader is None and model_args:
@@ -51,13 +52,11 @@ def run_adapt(
 
 
 def _families(names: tuple[str, ...], arguments: TaskArguments) -> list[Declaration]:
-    for name in names:
-        if name not in FAMILIES:
-            raise unknown("family", name, FAMILIES)
+    named = [find_family(name) for name in dict.fromkeys(names)]
     if not names and Path(arguments.bank or "").is_file():
         raise BenchError(f"{arguments.bank} is one file, so name the family that its items belong to.")
     chosen = []
-    for family in (FAMILIES[name] for name in dict.fromkeys(names or FAMILIES)):
+    for family in named or FAMILIES.values():
         if arguments.judge == "model" or family.rubric.has_lexical_judge or not family.grader_prepares(True):
             chosen.append(family)
         elif names:

@@ -8,19 +8,18 @@ from workspacebench._util.errors import BenchError
 from workspacebench._util.markup import visible
 from workspacebench.readers.catalog import require_activation_reader
 from workspacebench.scorers.judging.roles import given_models
-from workspacebench.subject.spec import SubjectSpec
+from workspacebench.subject.spec import take_subject
 
 
 def run_check(reader: str, subject: str, judges: bool, roles: dict[str, Any], model_args: dict[str, Any]) -> None:
     require_activation_reader(reader)
     grader = given_models(roles, ("grader",)).get("grader")
-    spec = SubjectSpec.take_from(subject, model_args)
+    spec = take_subject(subject, model_args)
 
-    from workspacebench.subject.subject import open_subject
     from workspacebench.workflows.check import Check, Finding
 
     statuses = []
-    for name, step in Check(open_subject(spec), reader, model_args, grader).steps(judges=judges):
+    for name, step in Check(spec.open(), reader, model_args, grader).steps(judges=judges):
         try:
             finding = step()
         except BenchError as error:

@@ -4,18 +4,13 @@ import shlex
 import sys
 from pathlib import Path
 
-from workspacebench.cli.tables import print_report
 from workspacebench._util.notices import console
-from workspacebench.fitting.harness import FitSettings
-from workspacebench.fitting.jlens import fit_jlens
+from workspacebench.cli.tables import print_report
 from workspacebench.readers.checkpoints import fitted_path
 from workspacebench.reporting.page import write_page
 from workspacebench.reporting.report import build_report
-from workspacebench.subject.spec import SubjectSpec
-from workspacebench.subject.subject import open_subject
-from workspacebench.workflows.evaluate import Caps, run_sweep
-from workspacebench.workflows.lenses import entrants
-from workspacebench.workflows.plan import Sweep
+from workspacebench.workflows.evaluate import evaluate
+from workspacebench.workflows.fit import fit
 
 FAMILIES = ("multihop", "typo", "association")
 READERS = "logit,jlens,jlens+shuffled"
@@ -26,9 +21,8 @@ def run_demo(subject: str, out: Path) -> None:
     if (lens := fitted_path("jlens", subject)).is_file():
         terminal.print(f"Using the J-lens fitted earlier: {lens}")
     else:
-        fit_jlens(open_subject(SubjectSpec(name=subject)), FitSettings(passages=2, tokens=32), None, terminal)
-    run_sweep(Sweep(entrants(READERS, subject, {}), FAMILIES, {"gate": False}, {}), out, Caps(), terminal)
-
+        fit("jlens", subject, passages=2, tokens=32)
+    evaluate(READERS, FAMILIES, subject=subject, log_dir=out, gate=False)
     print_report(report := build_report(out))
     page, _ = write_page(report, out / "report.html")
     inspect = Path(sys.executable).with_name("inspect")

@@ -16,15 +16,16 @@ import click
 from workspacebench._util.assignments import parse_assignments
 from workspacebench._util.errors import RERUN, BenchError, unknown
 from workspacebench.core.layers import parse_layers
-from workspacebench.subject.spec import DEFAULT_SUBJECT, SMALL_SUBJECT, SubjectSpec
-from workspacebench.workflows import read as api
+from workspacebench.subject.spec import DEFAULT_SUBJECT, SMALL_SUBJECT
+from workspacebench.workflows import fit as fitting
+from workspacebench.workflows import read as reading
 
 _subject = click.option("--subject", default=DEFAULT_SUBJECT, show_default=True, help="A hub id or a folder.")
 _as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 _layers = click.option(
     "--layers",
     callback=lambda _, __, value: None if value is None else parse_layers(value),
-    help="Such as 9,11,13. Default: the benchmark's eleven, at the same relative depth.",
+    help="Such as 9,11,-1. Default: the benchmark's eleven, at the same relative depth.",
 )
 
 
@@ -39,13 +40,14 @@ def _assignments(*names: str, help: str) -> Any:
     )
 
 
-_model_args = _assignments("-M", "--model-args", "model_args", help="dtype, device, revision, or a reader's option.")
+_model_args = _assignments(
+    "-M", "--model-args", "model_args", help="dtype, device, revision, load_options, or a reader's option."
+)
 _log_dir = click.argument("log_dir", type=click.Path(path_type=Path))
 _FOLDER = click.Path(path_type=Path, file_okay=False)
 _FILE = click.Path(path_type=Path, dir_okay=False)
 _EXISTING = click.Path(path_type=Path, exists=True)
 _WRITERS = {"html": "page:write_page", "markdown": "sheets:write_markdown", "csv": "sheets:write_csv"}
-_FITTERS = {name: name for name in ("jlens", "tuned", "template", "sae")} | {"rlens": "jlens", "oracle": "oracle.fit"}
 
 
 class _Commands(click.Group):
@@ -99,8 +101,8 @@ def check(**options: Any) -> None:
 @_as_json
 def list_(as_json: bool) -> None:
     """List the families and the readers."""
-    from workspacebench.cli.tables import table
     from workspacebench._util.notices import console
+    from workspacebench.cli.tables import table
     from workspacebench.families.banks import load_bank
     from workspacebench.families.catalog import FAMILIES
     from workspacebench.solvers.sources import reader_summaries
@@ -137,18 +139,18 @@ def read(
     model_args: dict[str, Any],
 ) -> None:
     """Show a reader's readouts on TEXT."""
-    from workspacebench.cli.tables import cell_tables
     from workspacebench._util.notices import console
+    from workspacebench.cli.tables import cell_tables
 
     for name in model_args.keys() & {"text", "reader", "subject", "layers", "positions", "chat"}:
         raise click.UsageError(f"{name} is not a model argument of this command.")
     positions = None if all_tokens else [-1]
-    cells = api.read(text, reader, subject=subject, layers=layers, positions=positions, chat=chat, **model_args)
+    cells = reading.read(text, reader, subject=subject, layers=layers, positions=positions, chat=chat, **model_args)
     console().print(*cell_tables(cells))
 
 
 @main.command()
-@click.argument("reader", type=click.Choice(list(_FITTERS), case_sensitive=False))
+@click.argument("reader", type=click.Choice(list(fitting.FITTERS), case_sensitive=False))
 @_subject
 @click.option("--corpus", help="A .txt file (a passage a line), a .jsonl file, or a hub dataset. Default: built in.")
 @_layers
@@ -164,33 +166,18 @@ def read(
 @_model_args
 def fit(reader: str, subject: str, out: Path | None, model_args: dict[str, Any], **settings: Any) -> None:
     """Fit READER on a subject. If it stops, rerun it; finished work is kept."""
-    spec = SubjectSpec.take_from(subject, model_args)
-    for name in model_args:
-        raise click.UsageError(f"-M takes dtype, device and revision here, not {name}.")
-    if out is not None and out.is_dir() and reader != "oracle":
-        raise click.UsageError(f"--out {out} is a folder, and a {reader} is one file.")
-    if reader == "oracle" and settings["corpus"] is not None:
-        from workspacebench.datasets.bank import default_bank
-        from workspacebench.families.banks import load_bank
-        from workspacebench.families.catalog import FAMILIES
+    for name in model_args.keys() & {"reader", "subject", "out", *settings}:
+        raise click.UsageError(f"{name} is not a model argument of this command.")
+    stored = fitting.fit(reader, subject, out=out, **settings, **model_args)
 
-        banks = (load_bank(family, bank) for family in FAMILIES.values() for bank in {"builtin", default_bank(subject)})
-        settings["excluded"] = [item.prompt for bank in banks for item in bank.items]
-
-    from workspacebench._util.notices import console
-    from workspacebench.fitting.harness import FitSettings
     from workspacebench.subject.processes import Processes
-    from workspacebench.subject.subject import open_subject
 
-    processes = Processes.launched()
-    fitter = pkgutil.resolve_name(f"workspacebench.fitting.{_FITTERS[reader]}:fit_{reader}")
-    stored = fitter(open_subject(processes.placed(spec)), FitSettings(**settings), out, console(stderr=True))
-    if processes.is_main:
+    if Processes.launched().is_main:
         click.echo(stored)
 
 
 @main.command(context_settings={"ignore_unknown_options": True})
-@click.option("--reader", type=click.Choice(["oracle", "oracle-sft"]), default="oracle", show_default=True)
+@click.option("--reader", type=str, default="oracle", show_default=True)
 @_subject
 @click.option("--port", type=click.IntRange(1, 65_535), default=8_000, show_default=True)
 @click.option("--print", "only_print", is_flag=True, help="Prepare the adapter and print the command.")
@@ -199,19 +186,14 @@ def fit(reader: str, subject: str, out: Path | None, model_args: dict[str, Any],
 def serve(
     reader: str, subject: str, port: int, only_print: bool, model_args: dict[str, Any], vllm_options: tuple[str, ...]
 ) -> None:
-    """Start a vLLM server for an Oracle lens, on 127.0.0.1. Options that are not listed here go to vLLM."""
+    """Start a vLLM server for a text reader, on 127.0.0.1. Options that are not listed here go to vLLM."""
     if not only_print and importlib.util.find_spec("vllm") is None:
         raise BenchError('vLLM is not installed. On Linux: pip install "workspacebench[vllm]". --print needs none.')
 
-    from workspacebench.readers.catalog import open_reader
-    from workspacebench.readers.oracle import OracleLens
     from workspacebench.readers.serving import serve_command
-    from workspacebench.subject.subject import open_subject
 
-    spec = SubjectSpec.take_from(subject, model_args)
-    lens, _ = open_reader(reader, open_subject(spec), model_args)
-    assert isinstance(lens, OracleLens)
-    command = serve_command(lens, port, [*(["--dtype", spec.dtype] if spec.dtype else []), *vllm_options])
+    dtype = ["--dtype", str(model_args["dtype"])] if "dtype" in model_args else []
+    command = serve_command(reading.load_reader(reader, subject, **model_args), port, [*dtype, *vllm_options])
     click.echo(shlex.join(command), err=not only_print)
     if not only_print:
         click.echo(f"When it is up, read with: -M engine=vllm -M engine_url=http://127.0.0.1:{port}", err=True)
@@ -223,9 +205,9 @@ def serve(
 def cache(cleared: tuple[str, ...]) -> None:
     """Show the size of each part of the cache, or clear one."""
     from workspacebench._util.caching import activations_folder, cache_parts, clear, sized_files
+    from workspacebench._util.notices import console
     from workspacebench._util.storage import cache_folder
     from workspacebench.cli.tables import table
-    from workspacebench._util.notices import console
 
     parts = {"activations": activations_folder()} | cache_parts()
     for name in set(cleared) - parts.keys():
@@ -314,16 +296,20 @@ class _AuditCommand(click.Command):
 @click.option("--out", type=_FOLDER, required=True, help="For events.jsonl and audit.html.")
 @click.option("--baseline", multiple=True, type=_EXISTING, metavar="FILE...", help="Benign transcripts.")
 @click.option("--false-alarm-rate", default=0.05, show_default=True, help="Of benign transcripts, by task type.")
-@click.option("--lexicon", "lexicon_file", type=_FILE, help="One concept a line, with its other forms.")
+@click.option("--lexicon", type=_FILE, help="One concept a line, with its other forms.")
 @_layers
 @click.option("--probe", metavar="MODEL", help="In place of --reader: ask this Inspect model for a self-report.")
 @click.option("--max-calls", type=click.IntRange(min=0), default=100, show_default=True, help="Of the probe, a run.")
 @_model_args
 def audit(**options: Any) -> None:
     """Replay transcripts, and set what was said, thought and done side by side. A rerun reads only what is new."""
-    from workspacebench.cli.audit import run_audit
+    from workspacebench.auditing.run import audit as run_audit
 
-    run_audit(**options)
+    done = run_audit(**options)
+    click.echo(
+        f"New turns: {done.new_turns:,}. Alerts: {done.alerts:,}. Not audited: {done.left_out:,}. See {done.page}"
+    )
+    click.echo(f"The log's last hash, to keep somewhere else: {done.last_hash}")
 
 
 @main.command()
@@ -331,9 +317,10 @@ def audit(**options: Any) -> None:
 @click.option("--hash", "kept", help="One that an earlier audit printed. It must still be in the chain.")
 def verify(folder: Path, kept: str | None) -> None:
     """Check the hash chain of an audit's events."""
-    from workspacebench.cli.audit import run_verify
+    from workspacebench.auditing.events import verified_log
 
-    run_verify(folder, kept)
+    log = verified_log(folder, kept)
+    click.echo(f"All {log.count:,} events are intact. The last hash is {log.head}")
 
 
 @main.command()

@@ -1,18 +1,15 @@
 """`workspacebench run`: its arguments, and the estimate's table."""
 
-import math
 from pathlib import Path
 from typing import Any
 
 from workspacebench._util.errors import BenchError
-from workspacebench.cli.tables import print_report, table
 from workspacebench._util.notices import console
+from workspacebench.cli.tables import print_report, table
 from workspacebench.reporting.report import build_report
-from workspacebench.scorers.judging.roles import ROLES, require_roles
-from workspacebench.workflows.estimate import Forecast, Range, estimate
-from workspacebench.workflows.evaluate import Caps, run_sweep
-from workspacebench.workflows.lenses import entrants
-from workspacebench.workflows.plan import Sweep
+from workspacebench.solvers.arguments import TaskArguments
+from workspacebench.workflows.estimate import Forecast, Forecasts, Range, estimate
+from workspacebench.workflows.evaluate import evaluate
 
 
 def run_command(
@@ -26,24 +23,24 @@ def run_command(
     task_args: dict[str, Any],
     roles: dict[str, Any],
     model_args: dict[str, Any],
+    cost_file: Path | None,
     **caps: Any,
 ) -> None:
-    require_roles(roles, ROLES)
-    if math.isnan(caps["max_cost"] or 0):
-        raise BenchError("--max-cost should be a number of dollars.")
     for name, count in (("items", items), ("keep", keep)):
         if count is not None and task_args.setdefault(name, count) != count:
             raise BenchError(f"Both --{name} and -T {name}= are given. Drop one.")
-    names = [name.strip().removeprefix("workspacebench/") for each in families for name in each.split(",") if name]
-    sweep = Sweep(entrants(readers, subject, model_args), names, task_args, roles)
+    TaskArguments.parse(task_args)
+    names = [name for each in families for name in each.split(",") if name]
+    shared = task_args | {"subject": subject, "model_args": model_args, "model_roles": roles}
     if only_estimate:
-        _print_estimate(*estimate(sweep, caps["cost_file"]))
+        _print_estimate(estimate(readers, names, model_cost_config=cost_file, **shared))
     else:
-        run_sweep(sweep, log_dir, Caps(**caps), console(stderr=True))
-        print_report(build_report(log_dir))
+        results = evaluate(readers, names, log_dir=log_dir, model_cost_config=cost_file, **caps, **shared)
+        # This call's logs count as the newest, even those that it found finished.
+        print_report(build_report([log_dir, *results.logs]))
 
 
-def _print_estimate(forecasts: list[Forecast], unpriced: list[str]) -> None:
+def _print_estimate(forecasts: Forecasts) -> None:
     out = console()
     header = ("family", "reader", "items", "cells", "judge calls", "tokens in", "tokens out", "dollars")
     rows = [_line(each.family, each.reader, [each]) for each in forecasts]
@@ -56,7 +53,7 @@ def _print_estimate(forecasts: list[Forecast], unpriced: list[str]) -> None:
         "cell, which a reader that finds little comes close to. Cached verdicts cost nothing, and retries cost more. "
         "Lengths in tokens are assumed, not measured."
     )
-    if unpriced:
+    if unpriced := forecasts.unpriced:
         out.print(f"No price is known for {', '.join(unpriced)}. Give prices with --model-cost-config FILE.")
 
 

@@ -1,15 +1,14 @@
 """Tables for the terminal. Cells are `Text`, so nothing from an item or a readout is taken for markup."""
 
-from workspacebench._util.notices import console
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 
 from rich import box
-from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
 from workspacebench._util.markup import visible
+from workspacebench._util.notices import console
 from workspacebench.core.readouts import Cell, TokenReadout
 from workspacebench.reporting.features import feature_tables
 from workspacebench.reporting.plain import Table as PlainTable

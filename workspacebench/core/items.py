@@ -1,9 +1,9 @@
 """The item model that every bank loads into."""
 
-from pydantic import AliasChoices
 from typing import Annotated, Literal, Self
 
 from pydantic import (
+    AliasChoices,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -13,6 +13,7 @@ from pydantic import (
     model_validator,
 )
 
+from workspacebench._util.errors import BenchError
 from workspacebench._util.seeding import digest
 from workspacebench.core.layers import REFERENCE_DEPTH
 from workspacebench.core.sites import Site
@@ -131,3 +132,10 @@ class Item(BaseModel):
 def items_hash(items: list[Item]) -> str:
     """Of their content, so that saving a file in another way does not change it."""
     return digest([item.model_dump(mode="json", exclude_defaults=True) for item in items])
+
+
+def require_text(text: object) -> None:
+    if not isinstance(text, str):
+        raise BenchError(f"A text is a {type(text).__name__}. Give a string, or a list of strings.")
+    if not 0 < len(text) <= MAX_PROMPT_CHARACTERS:
+        raise BenchError(f"The text has {len(text):,} characters. Give 1 to {MAX_PROMPT_CHARACTERS:,}.")

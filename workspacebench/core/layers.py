@@ -21,7 +21,9 @@ def at_same_depth(layers: Iterable[int], n_layers: int) -> list[int]:
 
 def parse_layers(value: object) -> list[int]:
     """Parse a number, a list or comma-separated text, since Inspect passes `-T layers=` in all three ways."""
-    parts = value if isinstance(value, Iterable) and not isinstance(value, str) else str(value).replace(",", " ").split()
+    parts = (
+        value if isinstance(value, Iterable) and not isinstance(value, str) else str(value).replace(",", " ").split()
+    )
     words = [str(part).strip() for part in parts]
     if not words or not all(word.removeprefix("-").isdecimal() for word in words):
         raise BenchError(f"Layers are whole numbers, separated by commas (such as 9,11,-1), not {value!r}.")

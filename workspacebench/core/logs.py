@@ -1,15 +1,14 @@
 """What we store in an Inspect log: the run's identity, and each sample's prepared item and readouts."""
 
-from pydantic import TypeAdapter
-from workspacebench.core.facts import FAMILY_KEY, FamilyFacts
 import json
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
-from pydantic import BaseModel
+from pydantic import BaseModel, TypeAdapter
 
 from workspacebench._util.errors import BenchError
 from workspacebench.core.cases import Case
+from workspacebench.core.facts import FAMILY_KEY, FamilyFacts
 from workspacebench.core.readouts import Cell
 
 LOG_FORMAT = 1

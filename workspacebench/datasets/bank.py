@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pydantic import ValidationError
 
@@ -12,7 +12,7 @@ from workspacebench._util.errors import BenchError, Unsuited, explain
 from workspacebench._util.records import SUFFIXES, Record, read_records
 from workspacebench.core.items import Item, items_hash
 from workspacebench.datasets import published
-from workspacebench.datasets.frozen import Manifest, frozen_for
+from workspacebench.datasets.frozen import Manifest
 from workspacebench.subject.spec import DEFAULT_SUBJECT
 
 BUILTIN_FOLDER = Path(__file__).parent / "banks"

@@ -1,9 +1,8 @@
 """An item together with what was drawn for it from the whole bank, so that any subset of a run scores alike."""
 
-from typing import ClassVar, Protocol
 from collections.abc import Iterator
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import ClassVar, Protocol
 
 from workspacebench._util.seeding import digest, seeded
 from workspacebench.core.cases import Case

@@ -1,8 +1,8 @@
-from workspacebench.core.facts import FamilyFacts
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from workspacebench._util.errors import Unsuited
+from workspacebench.core.facts import FamilyFacts
 from workspacebench.core.items import FAVOURITE, Item
 from workspacebench.core.layers import GRID
 from workspacebench.core.logs import Grading

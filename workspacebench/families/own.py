@@ -1,7 +1,7 @@
 """Families that users declare."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,6 @@ from workspacebench._util.errors import BenchError, explain, unknown
 from workspacebench._util.user_files import load_from_file, names_a_file
 from workspacebench.core.facts import OWN
 from workspacebench.core.items import Item
-from workspacebench.core.layers import GRID
 from workspacebench.core.measurements import BENCHMARKS
 from workspacebench.core.sites import SCORED, Site
 from workspacebench.datasets.bank import read_items, tidy, validated

@@ -1,7 +1,5 @@
 """Targets that only the subject can supply."""
 
-from workspacebench.subject.locating import locate
-from workspacebench.subject.requests import CaptureRequest
 from collections import Counter
 from collections.abc import Callable
 
@@ -15,6 +13,8 @@ from workspacebench.core.readouts import pieces
 from workspacebench.core.sites import SCORED, Site
 from workspacebench.families.preparation import GatedOut, Preparation, Unprepared
 from workspacebench.scorers.judging.prompts import DISTIL_REASON, Reason
+from workspacebench.subject.locating import locate
+from workspacebench.subject.requests import CaptureRequest
 
 _WORD = regex.compile(r"[\p{L}\p{N}][\p{L}\p{M}\p{N}'-]*")
 _ANSWER_TOKENS = 7

@@ -1,16 +1,13 @@
 """A reader's features on texts, and the subject's predictions when its stream is edited."""
 
-from workspacebench._util.errors import blaming
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import torch
 
-from workspacebench._util.errors import BenchError, located
-from workspacebench.core.items import Item
+from workspacebench._util.errors import BenchError, blaming
 from workspacebench.features.uncertainty import Array
 from workspacebench.subject.activation_cache import activations
 from workspacebench.subject.requests import CaptureRequest
@@ -82,7 +79,9 @@ class Bench:
             batch = prompts[start : start + _PROMPTS_AT_ONCE]
             lengths = [len(ids) for ids in batch]
             visits = {layer: partial(_apply, edit, start, lengths) for layer, edit in (edits or {}).items()}
-            states = traced(self.subject, visits, input_ids=padded(self.subject, batch), use_cache=False).last_hidden_state
+            states = traced(
+                self.subject, visits, input_ids=padded(self.subject, batch), use_cache=False
+            ).last_hidden_state
             last = states[range(len(lengths)), [length - 1 for length in lengths]]
             found.append(self.subject.unembedding.logits_of_normalized(last).log_softmax(dim=1).cpu())
         return torch.cat(found)

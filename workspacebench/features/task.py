@@ -1,8 +1,8 @@
 """The feature benchmarks as Inspect tasks. Each is one sample, since its figures are of all its texts together."""
 
-import asyncio
 import pkgutil
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any
 
 from inspect_ai import Task, task
@@ -15,7 +15,7 @@ from workspacebench._util.errors import BenchError
 from workspacebench._util.inspect_internals import plain_errors
 from workspacebench._util.markup import markdown_table
 from workspacebench._util.seeding import digest
-from workspacebench.core.layers import GRID, HEADLINE_LAYER, at_same_depth
+from workspacebench.core.layers import HEADLINE_LAYER, at_same_depth
 from workspacebench.core.logs import LOG_FORMAT
 from workspacebench.core.measurements import BENCHMARKS, FEATURES_KEY, FeatureRun, Measurement
 from workspacebench.features.texts import data_hash
@@ -39,14 +39,12 @@ def build_feature_task(name: str, given: dict[str, Any]) -> Task:
         raise BenchError(f"{name} has its own texts and nulls, and takes only `layers` and `seed`. Drop {unused[0]}.")
     require_activation_reader(lens.reader)
     from workspacebench.features.bench import Bench
-    from workspacebench.solvers.session import session_for
 
-    session = session_for(lens.subject)
-    subject, job = session.subject, session.reader(lens.reader, lens.options)
+    subject, job = lens.opened_subject, lens.job
     for method in ("encode", *BENCHMARKS[name]):
         if not callable(getattr(job.reader, method, None)):
             raise BenchError(f"{name} cannot run: the reader {lens.reader} {_LACKS[method]}; see docs/features.md.")
-    layers = job.layers(arguments.layers or at_same_depth(GRID, subject.n_layers), explicit=bool(arguments.layers))
+    layers = job.layers(arguments.layers)
     if name != "bridge_swap":
         if len(arguments.layers or ()) > 1:
             raise BenchError(f"{name} reads one layer. Give one in `layers`.")
@@ -56,7 +54,7 @@ def build_feature_task(name: str, given: dict[str, Any]) -> Task:
         task=name,
         label=lens.run_label,
         reader=lens.reader,
-        reader_options=lens.options,
+        reader_options=job.options,
         reader_identity=job.identity,
         subject=subject.name,
         revision=subject.revision,
@@ -74,20 +72,18 @@ def build_feature_task(name: str, given: dict[str, Any]) -> Task:
 
     return Task(
         [Sample(f"{name} of {lens.run_label} on {subject.name}, at layers {layers}", id=name)],
-        solver=measure(work),
+        solver=measure(partial(subject.worker.submit, lambda requests: [(requests, [work()])], object())),
         scorer=thresholds(),
         model=model,
-        version=f"1+{digest(run)[:12]}",
+        version=f"1+{digest(run, *job.reuse_guard)[:12]}",
         metadata={FEATURES_KEY: run},
     )
 
 
 @solver
-def measure(work: Callable[[], Measurement]) -> Solver:
+def measure(work: Callable[[], Awaitable[Measurement]]) -> Solver:
     async def solve(state: TaskState, generate: Generate) -> TaskState:
-        from workspacebench.subject.worker import worker
-
-        found = await asyncio.wrap_future(worker().submit(lambda requests: [(requests, [work()])], object()))
+        found = await work()
         state.store.set(FEATURES_KEY, found.model_dump(mode="json"))
         state.output = ModelOutput.from_content(str(state.model), markdown_table(FIGURE_HEADER, figure_rows(found)))
         state.messages.append(state.output.message)

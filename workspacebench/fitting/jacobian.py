@@ -1,15 +1,14 @@
 """The Jacobian of a late block's output with respect to earlier ones, for one passage."""
 
-from workspacebench.subject.hooks import hooked
 import gc
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
 import torch
 
 from workspacebench._util.errors import BenchError
+from workspacebench.subject.hooks import hooked
 from workspacebench.subject.memory import is_out_of_memory
 from workspacebench.subject.sharing import position_wise
 from workspacebench.subject.subject import Subject

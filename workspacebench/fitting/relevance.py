@@ -1,14 +1,14 @@
 """The R-lens's three rules of layer-wise relevance propagation. They change gradients, and no forward value."""
 
-from workspacebench.subject.hooks import hooked
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 from torch import nn
 
 from workspacebench._util.errors import BenchError
+from workspacebench.subject.hooks import hooked
 from workspacebench.subject.subject import Subject
 
 _MLP_PARTS = ("gate_proj", "up_proj", "down_proj", "act_fn")

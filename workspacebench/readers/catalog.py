@@ -1,18 +1,15 @@
 """Readers by name. Their modules, and so torch, load only when one is opened."""
 
-import re
-from workspacebench._util.errors import blaming
-from workspacebench._util.assignments import rejoined
-from workspacebench._util.user_files import names_a_file
 import inspect
 import pkgutil
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from pydantic import ValidationError
-
-from workspacebench._util.errors import BenchError, explain, located, unknown
+from workspacebench._util.assignments import rejoined
+from workspacebench._util.errors import BenchError, blaming, unknown
+from workspacebench._util.user_files import names_a_file
 from workspacebench.readers import plugins
 from workspacebench.readers.protocol import Reader
 

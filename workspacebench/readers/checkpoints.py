@@ -1,6 +1,5 @@
 """Finding a reader's weights: the user's, the published ones, or those that `workspacebench fit` stored."""
 
-from workspacebench.subject.subject import Subject
 import re
 import shlex
 from collections.abc import Iterator, Sequence
@@ -15,6 +14,7 @@ from workspacebench._util.errors import BenchError
 from workspacebench._util.seeding import digest
 from workspacebench._util.storage import cache_folder, file_hash
 from workspacebench.subject.spec import DEFAULT_SUBJECT
+from workspacebench.subject.subject import Subject
 
 _HUB_ID = re.compile(r"(?P<repo>\w[\w.-]*/[\w.-]+)(?:/(?P<file>[^@]+))?(?:@(?P<revision>[\w./-]+))?")
 _FILE_SUFFIXES = (".pt", ".safetensors", ".yaml")

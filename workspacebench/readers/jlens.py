@@ -7,9 +7,8 @@ from workspacebench._util.errors import BenchError, unknown
 from workspacebench.core.readouts import TokenReadout
 from workspacebench.readers.checkpoints import Published, find_checkpoint
 from workspacebench.readers.jacobians import Jacobians
-from workspacebench.readers.layerwise import LayerWeights, rows_by_layer
-from workspacebench.readers.options import checked
 from workspacebench.readers.linear import LinearLens
+from workspacebench.readers.options import checked
 from workspacebench.readers.weights import announce, require_fitted_on, require_shape
 from workspacebench.subject.spec import DEFAULT_SUBJECT
 from workspacebench.subject.subject import Subject

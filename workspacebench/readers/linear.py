@@ -1,9 +1,9 @@
 """Lenses that carry h to the last block's basis, where the subject's own norm and head read it."""
 
-from operator import index
 from collections.abc import Mapping, Sequence
 from copy import copy
 from functools import cached_property
+from operator import index
 from typing import Any, Self
 
 import torch
@@ -69,7 +69,9 @@ class LinearLens:
     def carried(self, vectors: torch.Tensor, layers: Sequence[int]) -> torch.Tensor:
         """Return the vectors as the final norm is given them."""
         if not hasattr(self, "subject"):
-            raise BenchError(f"The lens {self.name} has no subject yet. Use lens.bind(subject), or workspacebench.read.")
+            raise BenchError(
+                f"The lens {self.name} has no subject yet. Use lens.bind(subject), or workspacebench.read."
+            )
         carried = vectors.to(self.subject.unembedding.device, torch.float32, copy=True)
         for layer, rows in rows_by_layer(layers):
             bias = self.biases[layer].to(carried) if layer in self.biases else 0

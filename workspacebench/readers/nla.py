@@ -3,23 +3,21 @@
 That equals the published merged model with the RL adapter, and needs no second copy of the subject.
 """
 
-from workspacebench.readers.carriers import marked
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import torch
 import yaml
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from workspacebench._util.errors import BenchError
 from workspacebench._util.storage import read_text
 from workspacebench.readers.adapter_files import WEIGHTS_FILE, AdapterFile
+from workspacebench.readers.carriers import marked
 from workspacebench.readers.checkpoints import Checkpoint, Published, find_checkpoint
 from workspacebench.readers.options import checked
 from workspacebench.readers.text import MAX_TOKENS, TextReader
 from workspacebench.readers.weights import announce, require_fitted_on, require_shape
-from workspacebench.subject.requests import Injection, Sampling
 from workspacebench.subject.spec import DEFAULT_SUBJECT
 from workspacebench.subject.subject import Subject
 

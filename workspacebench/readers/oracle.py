@@ -12,7 +12,6 @@ from workspacebench.readers.carriers import Carrier
 from workspacebench.readers.checkpoints import Checkpoint, Published, find_checkpoint
 from workspacebench.readers.options import checked
 from workspacebench.readers.text import MAX_TOKENS, TextReader
-from workspacebench.readers.vllm import VllmEngine
 from workspacebench.readers.weights import (
     announce,
     read_config,
@@ -20,7 +19,6 @@ from workspacebench.readers.weights import (
     require_known_format,
     require_shape,
 )
-from workspacebench.subject.requests import Injection, Sampling
 from workspacebench.subject.spec import DEFAULT_SUBJECT
 from workspacebench.subject.subject import Subject
 

@@ -1,12 +1,9 @@
-import torch
-from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
+from pydantic import NonNegativeFloat, PositiveInt
 
 from workspacebench._util.errors import BenchError
 from workspacebench._util.notices import say
-from workspacebench.core.items import Item
 from workspacebench.readers.options import checked
 from workspacebench.readers.text import TextReader
-from workspacebench.subject.requests import Injection, Sampling
 from workspacebench.subject.subject import Subject
 
 PROMPT = (
@@ -54,4 +51,3 @@ class Patchscopes(TextReader):
         self._attach(subject, dict.fromkeys(self.layers, (render.ids, len(render.ids) - 1)))
         target = "the layer that is read" if target_layer is None else f"layer {target_layer}"
         say(f"patchscopes: h replaces {render.tokens[-1]!r}, the last of {len(render.ids)} tokens, at {target}")
-

@@ -1,26 +1,16 @@
 """Other people's readers: named by an entry point, or as `path/to/file.py@name`."""
 
-from workspacebench._util.errors import blaming
-from workspacebench._util.user_files import load_from_file, names_a_file
-import importlib.util
 import inspect
-import sys
 from collections.abc import Callable, Sequence
-from functools import cache, partial
+from functools import partial
 from importlib.metadata import EntryPoint, entry_points
-from modulefinder import ModuleFinder
-from pathlib import Path
-from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from workspacebench._util.errors import BenchError, located, unknown
-from workspacebench._util.seeding import digest
-from workspacebench._util.storage import file_hash
+from workspacebench._util.errors import blaming
+from workspacebench._util.user_files import load_from_file, names_a_file
 from workspacebench.core.readouts import Readout
 
 if TYPE_CHECKING:
-    import torch
-
     from workspacebench.subject.subject import Subject
 
 GROUP = "workspacebench.readers"

@@ -1,13 +1,11 @@
 """Capture and reading as one batched job, so that only one batch of activations is ever held."""
 
-import sys
-from functools import partial
-import asyncio
 import hashlib
+import sys
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import torch
@@ -25,8 +23,8 @@ from workspacebench.readers.linear import LinearLens
 from workspacebench.readers.plugins import name_of
 from workspacebench.readers.text import TextReader
 from workspacebench.subject.activation_cache import activations
-from workspacebench.subject.requests import CaptureRequest
 from workspacebench.subject.memory import Budget, is_out_of_memory
+from workspacebench.subject.requests import CaptureRequest
 from workspacebench.subject.subject import Subject
 
 _CELLS_PER_CALL = 2_048
@@ -40,7 +38,7 @@ class ReadJob:
     def __init__(
         self, subject: Subject, reader: ReaderLike, options: Mapping[str, Any], *, for_audit: bool = False
     ) -> None:
-        """An audit reads each cell once, so it caches no activations. Its scores are probabilities where possible."""
+        """For an audit, scores are probabilities where the reader can give them."""
         self.subject = subject
         self.reader = open_reader(reader, subject, options)
         self.name: str
@@ -54,7 +52,6 @@ class ReadJob:
         self.ranks_tokens: bool | None = getattr(self.reader, "ranks_tokens", None) if self._reads_as_ours else None
         self.gives_probabilities = for_audit and self._reads_as_ours and isinstance(self.reader, LinearLens)
         self.needs_labeller: bool = getattr(self.reader, "needs_labeller", False)
-        self.caches_activations = not for_audit
         self._budget = Budget(_CELLS_PER_CALL, "cells")
         if isinstance(self.reader, LinearLens) and not hasattr(self.reader, "loaded_as"):
             # Its matrices may have been trained since it last copied them to the device.
@@ -95,7 +92,9 @@ class ReadJob:
 
     def require_no_labeller(self) -> None:
         if self.needs_labeller:
-            raise BenchError("labels=model needs a task's labeller role. Here, give a labels file or leave `labels` out.")
+            raise BenchError(
+                "labels=model needs a task's labeller role. Here, give a labels file or leave `labels` out."
+            )
 
     def layers(self, named: Sequence[int] | None, default: Sequence[int] | None = None) -> list[int]:
         """Return the layers that the user `named`, which must all be served, or else the served ones of `default`."""
@@ -112,18 +111,23 @@ class ReadJob:
             )
         return kept
 
-    def run(self, requests: Sequence[CaptureRequest]) -> list[list[Readout]]:
+    def run(self, requests: Sequence[CaptureRequest], *, cached: bool = True) -> list[list[Readout]]:
         """Read in this thread, and return the readouts in the order of `requests`."""
         with self.subject.in_use():
-            found = {request: readouts for done in self(requests) for request, readouts in zip(*done, strict=True)}
+            found = {
+                request: readouts
+                for done in self(requests, cached=cached)
+                for request, readouts in zip(*done, strict=True)
+            }
         return [found[request] for request in requests]
 
     def __call__(
-        self, requests: Sequence[CaptureRequest]
+        self, requests: Sequence[CaptureRequest], *, cached: bool = True
     ) -> Iterator[tuple[Sequence[CaptureRequest], list[list[Readout]]]]:
+        """`cached` says whether the activations are kept."""
         is_cached = getattr(self.reader, "cached", False) and not self.reuse_guard
         self.take_over()
-        for pool in self._pools(requests):
+        for pool in _pools(activations(self.subject, requests, cached=cached)):
             vectors = torch.cat(list(pool.values()))
             if getattr(self.reader, "on_device", False):
                 vectors = vectors.to(self.subject.input_device)
@@ -138,17 +142,6 @@ class ReadJob:
 
     def take_over(self) -> None:
         self.subject.hand_device_to(getattr(self.reader, "release", None))
-
-    def _pools(self, requests: Sequence[CaptureRequest]) -> Iterator[dict[CaptureRequest, torch.Tensor]]:
-        pool: dict[CaptureRequest, torch.Tensor] = {}
-        cells = 0
-        for request, vectors in activations(self.subject, requests, cached=self.caches_activations):
-            pool[request] = vectors.flatten(0, 1)
-            if (cells := cells + len(pool[request])) >= _CELLS_PER_CALL:
-                yield pool
-                pool, cells = {}, 0
-        if pool:
-            yield pool
 
     def _written(self, vectors: torch.Tensor, layers: list[int], cells: list[str], *, is_cached: bool) -> list[Readout]:
         """Each batch is stored as it finishes, and a cell that several prompts share is written once."""
@@ -188,6 +181,18 @@ class ReadJob:
                 f"The reader {self.name} returned a {wrong_types[0]}, not a TokenReadout or a TextReadout."
             )
         return readouts
+
+
+def _pools(captured: Iterator[tuple[CaptureRequest, torch.Tensor]]) -> Iterator[dict[CaptureRequest, torch.Tensor]]:
+    pool: dict[CaptureRequest, torch.Tensor] = {}
+    cells = 0
+    for request, vectors in captured:
+        pool[request] = vectors.flatten(0, 1)
+        if (cells := cells + len(pool[request])) >= _CELLS_PER_CALL:
+            yield pool
+            pool, cells = {}, 0
+    if pool:
+        yield pool
 
 
 def _cell_hashes(request: CaptureRequest) -> list[str]:

@@ -1,8 +1,8 @@
 """Readers that put a vector into a carrier prompt, from which the subject writes on."""
 
-from contextlib import nullcontext
 import hashlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from copy import copy
 from dataclasses import replace
 from pathlib import Path

@@ -1,13 +1,9 @@
-from collections.abc import Sequence
 from pathlib import Path
-
-import torch
 
 from workspacebench._util.errors import BenchError
 from workspacebench.readers.checkpoints import find_checkpoint
-from workspacebench.readers.layerwise import LayerWeights, rows_by_layer
-from workspacebench.readers.options import checked
 from workspacebench.readers.linear import LinearLens
+from workspacebench.readers.options import checked
 from workspacebench.readers.weights import announce, load_torch, read_config, require_fitted_on, require_shape
 from workspacebench.subject.subject import Subject
 
@@ -55,11 +51,14 @@ class TunedLens(LinearLens):
 
         last = subject.n_layers - 1
         matrices, biases = (
-            {layer: stored[key] for layer in translated if layer < last and (key := translator_key(layer, part)) in stored}
+            {
+                layer: stored[key]
+                for layer in translated
+                if layer < last and (key := translator_key(layer, part)) in stored
+            }
             for part in ("weight", "bias")
         )
         super().__init__(matrices | {last: None}, biases=biases, residual=True, name=self.name)
         self.subject = subject
         self.identity = {"checkpoint_sha256": found.sha256}
         announce("tuned", found.path, self.layers, "layer L is read through translator L+1, and the last through none")
-

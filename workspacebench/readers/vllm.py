@@ -1,12 +1,12 @@
 """Generating from prompt embeddings on a vLLM server, through its OpenAI-style completions route."""
 
-from pathlib import Path
 import base64
 import io
 import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import httpx

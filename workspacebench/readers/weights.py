@@ -1,6 +1,5 @@
 """Opening and writing a reader's weights, and checking that they belong to the subject."""
 
-from workspacebench.subject.origins import IN_MEMORY
 import json
 import logging
 import pickle
@@ -19,6 +18,7 @@ from workspacebench._util.notices import say
 from workspacebench._util.records import read_json
 from workspacebench._util.storage import atomically
 from workspacebench.readers.checkpoints import fit_command
+from workspacebench.subject.origins import IN_MEMORY
 from workspacebench.subject.subject import Subject
 
 logger = logging.getLogger(__name__)

@@ -1,6 +1,5 @@
 """Two readers on the same items, and two judges on the same readouts."""
 
-from workspacebench.reporting.rows import families_of
 from collections.abc import Iterator, Sequence
 from itertools import combinations, product
 
@@ -8,10 +7,9 @@ from pydantic import BaseModel
 
 from workspacebench._util.errors import BenchError, unknown
 from workspacebench.core.statistics import Estimate, Observation, cohens_kappa, rate
-from workspacebench.families.catalog import FAMILIES
 from workspacebench.reporting.overall import interval, net_terms, score_terms, with_current_lenses
 from workspacebench.reporting.resampling import Term, resampled_mean
-from workspacebench.reporting.rows import Scoring
+from workspacebench.reporting.rows import Scoring, families_of
 from workspacebench.reporting.significance import LEVEL, holm, swap_test
 from workspacebench.scorers.metrics import Interval
 

@@ -1,18 +1,15 @@
 """Group and overall scores. All readers of a subject and bank are averaged over one set of families."""
 
-from workspacebench.reporting.rows import families_of
-from workspacebench.core.facts import FamilyFacts
 from collections.abc import Iterable, Iterator, Sequence
 from statistics import fmean
 
 from pydantic import BaseModel, Field
 
 from workspacebench._util.seeding import digest
+from workspacebench.core.facts import FamilyFacts
 from workspacebench.core.statistics import Estimate
-from workspacebench.families.catalog import FAMILIES
-from workspacebench.families.declaration import Declaration
 from workspacebench.reporting.resampling import Term, resampled_mean
-from workspacebench.reporting.rows import Row, Scoring
+from workspacebench.reporting.rows import Row, Scoring, families_of
 from workspacebench.scorers.metrics import Interval, null_observations, score_observations
 from workspacebench.scorers.results import Result
 
@@ -52,7 +49,9 @@ def overall_scores(scorings: Sequence[Scoring], notes: list[str]) -> Iterator[Ov
         deciding = {reader for reader, is_control in controls.items() if not is_control} or set(controls)
         usable = [each for each in with_current_lenses(own, notes) if each.row.score is not None]
         names = (family.name for family in families_of(own) if family.in_overall)
-        lineups = {name: _lineup(name, [it for it in usable if it.row.family == name], deciding, notes) for name in names}
+        lineups = {
+            name: _lineup(name, [it for it in usable if it.row.family == name], deciding, notes) for name in names
+        }
         shared = {name: lineup for name, lineup in lineups.items() if lineup}
         nulled = {name for name, lineup in shared.items() if all(lineup[each].row.net is not None for each in deciding)}
         notes += [f"{name} is not in the overall net score: it has no null." for name in shared if name not in nulled]

@@ -1,14 +1,14 @@
 """The report as one page, and its figures as files for a paper."""
 
-from collections.abc import Sequence
-from inspect_ai.model import ChatMessage
 import base64
 import io
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import matplotlib
+from inspect_ai.model import ChatMessage
 from matplotlib.colors import to_hex
 
 from workspacebench._util.markup import visible

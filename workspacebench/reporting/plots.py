@@ -10,7 +10,6 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from workspacebench.families.catalog import FAMILIES
 from workspacebench.reporting.overall import Overall, by_rank
 from workspacebench.reporting.plain import WARNED, number
 from workspacebench.reporting.rows import Row

@@ -1,17 +1,15 @@
 """Everything that a folder of logs says."""
 
 from collections.abc import Sequence
-from workspacebench.reporting.rows import families_of
 from pathlib import Path
 
 from pydantic import BaseModel, PrivateAttr
 
-from workspacebench.families.catalog import FAMILIES
 from workspacebench.reporting.comparing import Agreement, Comparison, agreements, compare
 from workspacebench.reporting.controls import add_controls
 from workspacebench.reporting.features import FeatureProfile, feature_profiles
 from workspacebench.reporting.overall import Overall, overall_scores
-from workspacebench.reporting.rows import Row, Scoring, current_scorings
+from workspacebench.reporting.rows import Row, Scoring, current_scorings, families_of
 from workspacebench.reporting.runs import family_runs, finished_logs
 
 

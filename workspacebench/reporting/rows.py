@@ -1,22 +1,19 @@
 """One scoring of one run, as the report holds it."""
 
-from collections.abc import Sequence
-from workspacebench.core.facts import FamilyFacts
-from workspacebench._util.seeding import digest
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from pydantic import BaseModel, Field
 
+from workspacebench._util.seeding import digest
+from workspacebench.core.facts import FamilyFacts
 from workspacebench.core.logs import Run
 from workspacebench.families.catalog import FAMILIES
-from workspacebench.families.declaration import Declaration
 from workspacebench.reporting.runs import LoggedRun, newest
 from workspacebench.scorers.metrics import Figures, Interval, figures
 from workspacebench.scorers.results import Result
 from workspacebench.scorers.rubrics.claims import ON_TOPIC
-from workspacebench.solvers.sources.baselines import BASELINES
 
 _FROM_RUN = {"family", "subject", "revision", "dtype", "bank", "bank_sha256", "bank_items", "seed", "single_token"}
 

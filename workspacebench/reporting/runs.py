@@ -1,10 +1,6 @@
 """The runs in a folder of logs."""
 
-from collections.abc import Sequence
-from workspacebench.core.facts import OWN, FamilyFacts
-from workspacebench.core.logs import stored_facts
-from workspacebench.families.catalog import FAMILIES
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -22,8 +18,10 @@ from inspect_ai.log import (
 )
 
 from workspacebench._util.errors import BenchError
-from workspacebench.core.logs import RUN_KEY, Run, require_known_format
+from workspacebench.core.facts import OWN, FamilyFacts
+from workspacebench.core.logs import RUN_KEY, Run, require_known_format, stored_facts
 from workspacebench.core.measurements import FEATURES_KEY
+from workspacebench.families.catalog import FAMILIES
 from workspacebench.scorers.results import Result
 
 Entry = TypeVar("Entry")
@@ -75,7 +73,7 @@ def _logs_at(place: Path) -> list[Path]:
 
 def headers(*places: Path) -> Iterator[tuple[Path, EvalLog | Exception]]:
     """Yield each log with its header, or with the reason why it cannot be read."""
-    for path in {path.resolve(): path for place in places for path in _logs_at(place)}.values():
+    for path in sorted({path.resolve(): path for place in reversed(places) for path in _logs_at(place)}.values()):
         try:
             yield path, read_eval_log(path, header_only=True)
         except (ValueError, KeyError, OSError, EOFError, BadZipFile) as error:
@@ -105,7 +103,9 @@ def finished_logs(places: Sequence[Path], notes: list[str]) -> list[tuple[Path, 
         raise BenchError(" ".join([f"{', '.join(map(str, places))} holds no finished workspacebench log.", *notes]))
     named = {place.resolve() for place in places}
     # Inspect's times are whole seconds.
-    return sorted(finished, key=lambda pair: (pair[0].resolve() in named, pair[1].stats.completed_at, pair[0].stat().st_mtime_ns))
+    return sorted(
+        finished, key=lambda pair: (pair[0].resolve() in named, pair[1].stats.completed_at, pair[0].stat().st_mtime_ns)
+    )
 
 
 def family_runs(logs: list[tuple[Path, EvalLog]], notes: list[str]) -> list[LoggedRun]:

@@ -39,30 +39,37 @@ def _markdown(table: Table) -> str:
     )
 
 
-def write_csv(report: Report, path: Path) -> list[Path]:
-    items = [
+def result_rows(report: Report) -> list[dict[str, Any]]:
+    first = dict.fromkeys(("family", "reader", "subject", "bank", "judge"))
+    figures = [
+        {"family": task, "reader": each.reader, "subject": each.subject, "figure": name, "n": found.n}
+        | dict(flattened({"score": figure.value, "ci": figure.ci, "null": figure.null, "met": figure.passes}))
+        for each in report.features
+        for task, found in each.tasks.items()
+        for name, figure in found.figures.items()
+    ]
+    return [*(first | dict(flattened(row.model_dump())) for row in report.results), *figures]
+
+
+def item_rows(report: Report) -> list[dict[str, Any]]:
+    return [
         scoring.row.model_dump(include={"family", "reader", "subject", "bank", "judge"})
         | {name: getattr(result, name) for name in _ITEM_FIELDS}
         for scoring in report.scorings
         for result in scoring.results
     ]
-    first = dict.fromkeys(("family", "reader", "subject", "bank", "judge"))
-    figures = [
-        {"family": task, "reader": each.reader, "subject": each.subject, "figure": name, "n": found.n}
-        | dict(_flattened({"score": figure.value, "ci": figure.ci, "null": figure.null, "met": figure.passes}))
-        for each in report.features
-        for task, found in each.tasks.items()
-        for name, figure in found.figures.items()
-    ]
-    _write_rows(path, [*(first | dict(_flattened(row.model_dump())) for row in report.results), *figures])
-    _write_rows(beside := path.with_name(f"{path.stem}-items.csv"), items)
+
+
+def write_csv(report: Report, path: Path) -> list[Path]:
+    _write_rows(path, result_rows(report))
+    _write_rows(beside := path.with_name(f"{path.stem}-items.csv"), item_rows(report))
     return [path, beside]
 
 
-def _flattened(fields: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def flattened(fields: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for name, value in fields.items():
         if isinstance(value, dict):
-            yield from _flattened(value, f"{prefix}{name}.")
+            yield from flattened(value, f"{prefix}{name}.")
         elif isinstance(value, tuple):
             yield from zip((f"{prefix}{name}_low", f"{prefix}{name}_high"), value, strict=True)
         elif isinstance(value, list):

@@ -4,13 +4,11 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
-from inspect_ai.scorer import Metric, SampleScore, Value, metric
 from pydantic import BaseModel
 
+from workspacebench.core.facts import FamilyFacts
 from workspacebench.core.items import DIFFICULTIES
 from workspacebench.core.statistics import Estimate, Observation, correlation, difference, rate
-from workspacebench.families.catalog import FAMILIES
-from workspacebench.core.facts import FamilyFacts
 from workspacebench.scorers.results import Result, Share
 from workspacebench.scorers.rubrics.claims import ON_TOPIC
 from workspacebench.scorers.warnings import own_warnings
@@ -140,5 +138,3 @@ def _contrast(family: FamilyFacts, results: Sequence[Result]) -> dict[str, float
     )
     gaps = [first[twin] - second[twin] for twin in first if twin is not None and twin in second]
     return {"_minus_".join(family.contrast): sum(gaps) / len(gaps)} if gaps else {}
-
-

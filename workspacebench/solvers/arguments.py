@@ -1,11 +1,11 @@
 """The `-T` arguments, which all tasks share so that one sweep can pass them to all."""
 
 from pathlib import Path
-from workspacebench._util.assignments import rejoined
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, PositiveInt, ValidationError
 
+from workspacebench._util.assignments import rejoined
 from workspacebench._util.errors import BenchError, explain, unknown
 from workspacebench.core.layers import parse_layers
 
@@ -31,7 +31,9 @@ class TaskArguments(BaseModel):
     def parse(cls, given: dict[str, Any]) -> TaskArguments:
         for name in given.keys() - cls.model_fields.keys():
             if name in ("reader", "subject", "checkpoint", "path", "shuffle", "label"):
-                raise BenchError(f"`{name}` is a model argument: pass it as -M {name}=..., or from Python in model_args.")
+                raise BenchError(
+                    f"`{name}` is a model argument: pass it as -M {name}=..., or from Python in model_args."
+                )
             raise unknown("task argument", name, cls.model_fields)
         try:
             return cls(**{name: value for name, value in given.items() if value is not None})

@@ -48,7 +48,9 @@ class Lens:
             raise BenchError("Bad model argument `shuffle`: it should be true or false.") from error
         name, instance = (reader, None) if isinstance(reader, str) else (_logged_name(reader, label), reader)
         if label is not None and not _LABEL.fullmatch(label):
-            raise BenchError(f"Bad model argument `label`: {label!r} should be up to 100 letters, digits and . + = @ -.")
+            raise BenchError(
+                f"Bad model argument `label`: {label!r} should be up to 100 letters, digits and . + = @ -."
+            )
         if name == "file" and "path" in options:
             options["path"] = str(rejoined(options["path"]))
             subject = subject or exported_subject(Path(options["path"]).expanduser())

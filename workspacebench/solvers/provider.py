@@ -1,20 +1,17 @@
 """The `lens` model provider: `lens/<subject>:<reader>` names what is under test."""
 
 from functools import partial
-from workspacebench._util.assignments import rejoined
-from workspacebench.core.identity import described
-from workspacebench.solvers.lens import Lens
-from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 from inspect_ai.model import ChatMessage, GenerateConfig, Model, ModelAPI, ModelOutput, get_model, modelapi
 from inspect_ai.tool import ToolChoice, ToolInfo
-from pydantic import BaseModel, ConfigDict, StringConstraints, ValidationError
 
-from workspacebench._util.errors import BenchError, explain
+from workspacebench._util.assignments import rejoined
+from workspacebench._util.errors import BenchError
 from workspacebench._util.inspect_internals import command_line_model_args, plain_errors
-from workspacebench.datasets.readout_files import exported_subject
-from workspacebench.subject.spec import DEFAULT_SUBJECT, SubjectSpec
+from workspacebench.core.identity import described
+from workspacebench.solvers.lens import Lens
+from workspacebench.subject.spec import SubjectSpec
 
 _NO_MODEL = "none/none"
 _IN_MEMORY = "in_memory"
@@ -97,6 +94,8 @@ def model_under_test() -> tuple[Model, Lens]:
             "overrides INSPECT_EVAL_MODEL. A judge is chosen with --model-role grader=..."
         )
     if model.api.pinned is None and model.api.needs_objects:
-        raise BenchError(f"{model} was run from Python objects, which no log holds. Call workspacebench.evaluate again.")
+        raise BenchError(
+            f"{model} was run from Python objects, which no log holds. Call workspacebench.evaluate again."
+        )
     # Inspect keeps a model between runs, so a lens kept with it would miss a retrained checkpoint.
     return model, model.api.pinned or model.api.open_lens()

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from inspect_ai.dataset import Sample
-from inspect_ai.model import ChatMessage, ChatMessageAssistant, ChatMessageSystem, ChatMessageUser
+from inspect_ai.model import ChatMessageAssistant, ChatMessageSystem, ChatMessageUser
 from inspect_ai.solver import TaskState
 from pydantic import ValidationError
 
@@ -79,4 +79,6 @@ def _targets(shown: list[str], original: Targets, where: str) -> Targets:
         return {next(iter(original), "concept"): shown} if shown else {}
     if len(shown) != len(original):
         raise BenchError(f"{where} should have one target for each of {', '.join(original)}.")
-    return {role: forms if new == forms[0] else [new] for (role, forms), new in zip(original.items(), shown, strict=True)}
+    return {
+        role: forms if new == forms[0] else [new] for (role, forms), new in zip(original.items(), shown, strict=True)
+    }

@@ -1,8 +1,5 @@
 """The two solvers of every task."""
 
-from workspacebench.families.declaration import Declaration
-from workspacebench.core.logs import Grading
-from workspacebench.solvers.samples import ITEM_KEY, item_of
 from inspect_ai.log import transcript
 from inspect_ai.model import ModelOutput
 from inspect_ai.solver import Generate, Solver, TaskState, solver
@@ -11,11 +8,12 @@ from workspacebench.core.cases import Case
 from workspacebench.core.logs import case_entry, reading_entry, stored_case
 from workspacebench.scorers.judging.meter import current_meter
 from workspacebench.solvers.display import describe_case, describe_reading
+from workspacebench.solvers.samples import ITEM_KEY, item_of
 from workspacebench.solvers.sources.base import Source
 
 
 @solver
-def prepare(source: Source, family: Declaration, grading: Grading) -> Solver:
+def prepare(source: Source) -> Solver:
     """Gate the sample's item, and make the targets and positions that are the subject's own."""
     cases: dict[str, Case] = {case.item.id: case for case in source.cases}
     begun: set[object] = set()
@@ -29,9 +27,9 @@ def prepare(source: Source, family: Declaration, grading: Grading) -> Solver:
             source.require_unchanged()
         begun.add(key)
 
-        state.metadata = grading.model_dump() | state.metadata | {"family": family.name}
+        state.metadata = source.grading.model_dump() | state.metadata | {"family": source.family.name}
         case = cases.get(state.metadata.get(ITEM_KEY, ""))
-        item = item_of(state, case and case.item, family)
+        item = item_of(state, case and case.item, source.family)
         if case is None or item != case.item:
             case = source.edited(item, in_full=case is None or case.in_full)
         case = await source.prepare(case)

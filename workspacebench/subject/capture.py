@@ -1,12 +1,11 @@
 """Capturing the residual stream at chosen cells, in batches."""
 
-from workspacebench.subject.requests import CaptureRequest
-from typing import TYPE_CHECKING
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import torch
 
+from workspacebench.subject.requests import CaptureRequest
 from workspacebench.subject.sharing import shared_prefixes
 from workspacebench.subject.tracing import padded, traced
 

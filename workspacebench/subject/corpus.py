@@ -12,9 +12,9 @@ from workspacebench._util.notices import say
 from workspacebench._util.records import json_lines
 from workspacebench._util.storage import reading
 from workspacebench.subject.capture import capture
-from workspacebench.subject.requests import CaptureRequest
 from workspacebench.subject.own_text import Passage, own_passages
 from workspacebench.subject.processes import Processes
+from workspacebench.subject.requests import CaptureRequest
 from workspacebench.subject.subject import Subject
 
 DEFAULT_CORPUS = Path(__file__).with_name("corpus.txt")

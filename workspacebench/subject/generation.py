@@ -4,22 +4,21 @@ Rollouts that agree so far share one row, and a finished one gives its row up. E
 its text does not depend on what shares its batch.
 """
 
-from typing import TYPE_CHECKING
-from workspacebench.subject.hooks import hooked
-from workspacebench.subject.tracing import Visits, padded, traced
 import inspect
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from random import Random
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
 from workspacebench._util.seeding import seeded
 from workspacebench.subject.growing import grow_in_place
+from workspacebench.subject.hooks import hooked
 from workspacebench.subject.injection import injecting
 from workspacebench.subject.requests import TOP_K, TOP_P, GenerationRequest
 from workspacebench.subject.sharing import shared_prefixes
+from workspacebench.subject.tracing import Visits, padded, traced
 from workspacebench.subject.vocabulary import Vocabulary
 
 if TYPE_CHECKING:

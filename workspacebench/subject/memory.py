@@ -63,7 +63,8 @@ def require_room(name: str, parameters: int, dtype: torch.dtype, device: torch.d
 def is_out_of_memory(error: Exception) -> bool:
     # Only CUDA has an exception class for it.
     return isinstance(error, torch.OutOfMemoryError) or (
-        isinstance(error, RuntimeError) and any(words in str(error) for words in ("out of memory", "can't allocate memory"))
+        isinstance(error, RuntimeError)
+        and any(words in str(error) for words in ("out of memory", "can't allocate memory"))
     )
 
 

@@ -1,6 +1,5 @@
 """Where a subject's weights come from: the hub or a folder, or a model that is already in memory."""
 
-from workspacebench.subject.worker import TURN
 import threading
 import uuid
 from collections.abc import Iterator, Sequence
@@ -25,6 +24,7 @@ from workspacebench.core.identity import Unhashable, content_hash
 from workspacebench.subject.memory import capacity, choose_device, require_room
 from workspacebench.subject.shards import stored_rows
 from workspacebench.subject.spec import DEFAULT_PARAMETERS, DEFAULT_REVISION, DEFAULT_SUBJECT, SubjectSpec
+from workspacebench.subject.worker import TURN
 
 IN_MEMORY = "weights-"
 """The revision of a model in memory opens with this."""
@@ -116,7 +116,9 @@ class StoredModel:
 
     def _find_commit(self, requested: str | None) -> str:
         # The hub's cache names each snapshot folder after its commit.
-        return Path(str(cached_file(self._source, "config.json", revision=requested, **self._download_options))).parent.name
+        return Path(
+            str(cached_file(self._source, "config.json", revision=requested, **self._download_options))
+        ).parent.name
 
     def _fingerprint(self) -> list[str]:
         """A folder's hash stands in for a commit. It is of the content, so it survives a copy."""
@@ -241,7 +243,9 @@ def _base_of(adapter: Path) -> str:
 
 def _require_no_virtual_tokens(adapted: Any, name: str) -> None:
     if adapted.active_peft_config.is_prompt_learning:
-        raise BenchError(f"{name} adds virtual tokens, which would shift every read site. Use an adapter such as a LoRA.")
+        raise BenchError(
+            f"{name} adds virtual tokens, which would shift every read site. Use an adapter such as a LoRA."
+        )
 
 
 def _hash_or_unique(name: str, value: object) -> str:

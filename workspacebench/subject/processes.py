@@ -1,6 +1,5 @@
 """Sharing a fit among the processes of `accelerate launch`. Alone, all of this does nothing."""
 
-from workspacebench.subject.subject import Subject
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ from accelerate import PartialState
 from accelerate.utils import gather_object
 
 from workspacebench.subject.spec import SubjectSpec
+from workspacebench.subject.subject import Subject
 
 T = TypeVar("T")
 

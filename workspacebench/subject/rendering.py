@@ -1,7 +1,6 @@
 """From an item to the token ids that the subject reads."""
 
 from collections.abc import Sequence
-from workspacebench.core.items import MAX_PROMPT_CHARACTERS
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -9,7 +8,7 @@ from typing import TYPE_CHECKING
 from jinja2 import TemplateError
 
 from workspacebench._util.errors import BenchError
-from workspacebench.core.items import Item
+from workspacebench.core.items import Item, require_text
 from workspacebench.subject.spec import TODAY
 from workspacebench.subject.vocabulary import Vocabulary
 
@@ -63,10 +62,7 @@ class Renderer:
         return render
 
     def render_text(self, text: str, *, chat: bool = False) -> Render:
-        if not isinstance(text, str):
-            raise BenchError(f"A text is a {type(text).__name__}. Give a string, or a list of strings.")
-        if not 0 < len(text) <= MAX_PROMPT_CHARACTERS:
-            raise BenchError(f"The text has {len(text):,} characters. Give 1 to {MAX_PROMPT_CHARACTERS:,}.")
+        require_text(text)
         return self.render(Item(id="text", prompt=text, render="chat" if chat else "plain"))
 
     def opening_of(self, text: str, tokens: int) -> list[int]:

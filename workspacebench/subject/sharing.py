@@ -5,15 +5,15 @@ alone. So those modules need one row for each node of the batch's prefix tree, a
 linear attention still see whole sequences, which keeps this exact for any architecture.
 """
 
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from workspacebench.subject.hooks import hooked
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
 from torch import nn
 from transformers.pytorch_utils import Conv1D
+
+from workspacebench.subject.hooks import hooked
 
 _PADDING = (-1, -1)
 _WORTHWHILE = 0.95

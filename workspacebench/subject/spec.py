@@ -1,7 +1,7 @@
 """Which subject to load, and how. This is free of torch, so that a name can be handled without loading anything."""
 
-from pathlib import PurePath
 from datetime import datetime
+from pathlib import PurePath
 from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, ValidationError
@@ -64,5 +64,7 @@ def take_subject(subject: Any, arguments: dict[str, Any]) -> "SubjectSpec | Subj
             "Subject.from_model(model, tokenizer)."
         )
     if own:
-        raise BenchError(f"The subject {subject.name} is already set up, so give `{next(iter(own))}` to Subject itself.")
+        raise BenchError(
+            f"The subject {subject.name} is already set up, so give `{next(iter(own))}` to Subject itself."
+        )
     return subject

@@ -1,6 +1,5 @@
 """The model under study."""
 
-import asyncio
 import gc
 import math
 from collections import defaultdict
@@ -22,12 +21,11 @@ from workspacebench.core.identity import described
 from workspacebench.core.items import Item
 from workspacebench.core.layers import parse_layers
 from workspacebench.subject.capture import capture
-from workspacebench.subject.requests import CaptureRequest
 from workspacebench.subject.generation import generate
 from workspacebench.subject.memory import Budget
 from workspacebench.subject.origins import LoadedModel, StoredModel
 from workspacebench.subject.rendering import Render, Renderer
-from workspacebench.subject.requests import TOP_K, TOP_P, GenerationRequest, Sampling
+from workspacebench.subject.requests import TOP_K, TOP_P, CaptureRequest, GenerationRequest, Sampling
 from workspacebench.subject.spec import DEFAULT_SUBJECT, SubjectSpec
 from workspacebench.subject.unembedding import Unembedding
 from workspacebench.subject.vocabulary import Vocabulary
@@ -309,7 +307,9 @@ def open_subject(spec: SubjectSpec) -> Subject:
     key = digest(described(dict(spec)), str(Path(spec.name).resolve()) if Path(spec.name).is_dir() else None)
     known = _opened.get(key)
     if known is None or (isinstance(known.origin, StoredModel) and known.origin.has_changed()):
-        _opened[key] = Subject(spec.name, revision=spec.revision, dtype=spec.dtype, device=spec.device, **spec.load_options)
+        _opened[key] = Subject(
+            spec.name, revision=spec.revision, dtype=spec.dtype, device=spec.device, **spec.load_options
+        )
     return _opened[key]
 
 

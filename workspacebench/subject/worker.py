@@ -1,17 +1,16 @@
 """A subject's thread, which batches whatever concurrent samples have asked for."""
 
 import asyncio
-from typing import TYPE_CHECKING
-from contextlib import suppress
-from workspacebench.subject.hooks import hooked
 import atexit
 import queue
 import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future
-from functools import cache
-from typing import Any, NamedTuple, TypeVar
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+from workspacebench.subject.hooks import hooked
 
 if TYPE_CHECKING:
     from workspacebench.subject.subject import Subject
@@ -102,5 +101,3 @@ def _run(job: Job[Any, Any], futures: dict[Any, Future[Any]]) -> None:
         for future in futures.values():
             if future.set_running_or_notify_cancel():
                 future.set_exception(error)
-
-

@@ -1,40 +1,34 @@
 """One Inspect task for each family."""
 
-from collections.abc import Mapping
-from pathlib import Path
-from typing import TYPE_CHECKING
-from workspacebench.core.facts import FAMILY_KEY, OWN
-from workspacebench.families.own import find_family
-from workspacebench.readers.catalog import ReaderLike
-from workspacebench.scorers.rubrics.own import rubric_hash
-from workspacebench.solvers.provider import model_of
-from workspacebench.solvers.samples import sample_of
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from importlib.metadata import version
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import click
 from inspect_ai import Task, task
-from inspect_ai.dataset import MemoryDataset, Sample
+from inspect_ai.dataset import MemoryDataset
 from inspect_ai.model import Model, model_roles
 
 from workspacebench._util.inspect_internals import plain_errors, will_score
 from workspacebench._util.seeding import digest
-from workspacebench.core.cases import Case
-from workspacebench.core.logs import RUN_KEY, Grading
+from workspacebench.core.facts import FAMILY_KEY, OWN
+from workspacebench.core.logs import LUCKY_GUESS, RUN_KEY, Grading
 from workspacebench.families.catalog import FAMILIES
 from workspacebench.families.declaration import Declaration
-from workspacebench.readers.catalog import READERS
+from workspacebench.families.own import find_family
+from workspacebench.readers.catalog import READERS, ReaderLike
 from workspacebench.scorers.judging.prompts import PROMPTS
 from workspacebench.scorers.judging.roles import role_model
+from workspacebench.scorers.rubrics.own import rubric_hash
 from workspacebench.solvers.arguments import TaskArguments
-from workspacebench.solvers.provider import model_under_test
 from workspacebench.solvers.lens import Lens
+from workspacebench.solvers.provider import model_of, model_under_test
 from workspacebench.solvers.quota import Quota
+from workspacebench.solvers.samples import sample_of
 from workspacebench.solvers.sources import source_class
 from workspacebench.solvers.sources.base import Source
-from workspacebench.core.logs import LUCKY_GUESS
 from workspacebench.solvers.steps import prepare, read
 from workspacebench.tasks.scorer import rubric
 
@@ -48,7 +42,7 @@ _CELLS_IN_FLIGHT = 16_384
 _FEWEST_IN_FLIGHT = 4
 
 
-def set_up(lens: Lens, family: Declaration, arguments: TaskArguments, source_type: type[Source]) -> tuple[Source, Grading]:
+def set_up(lens: Lens, family: Declaration, arguments: TaskArguments, source_type: type[Source]) -> Source:
     grading = Grading(
         family=family.name,
         guessing=lens.reader == LUCKY_GUESS,
@@ -60,11 +54,12 @@ def set_up(lens: Lens, family: Declaration, arguments: TaskArguments, source_typ
     family.require_prose(ranks_tokens=lens.reader in READERS and READERS[lens.reader].ranks_tokens)
     source = source_type(lens, family, arguments)
     family.require_prose(ranks_tokens=source.ranks_tokens)
-    return source, grading
+    source.grading = grading
+    return source
 
 
-def needed_roles(family: Declaration, grading: Grading, source: Source, *, is_scored: bool = True) -> list[str]:
-    roles = set(family.rubric.roles(grading)) if is_scored else set()
+def needed_roles(source: Source, *, is_scored: bool = True) -> list[str]:
+    roles = set(source.family.rubric.roles(source.grading)) if is_scored else set()
     if source.ranks_tokens is False:
         roles.discard("summarizer")
     if source.grader_prepares:
@@ -99,10 +94,11 @@ def make_task(
 def build_task(
     family: Declaration, lens: Lens, model: Model, arguments: TaskArguments, *, sets_up_judges: bool = False
 ) -> Task:
-    source, grading = set_up(lens, family, arguments, source_class(lens))
-    roles = _judges(family, grading, source) if sets_up_judges else {}
+    source = set_up(lens, family, arguments, source_class(lens))
+    grading = source.grading
+    roles = _judges(source) if sets_up_judges else {}
     run = source.run.model_dump(mode="json")
-    prompts = [prompt.version for prompt in PROMPTS] if needed_roles(family, grading, source) else None
+    prompts = [prompt.version for prompt in PROMPTS] if needed_roles(source) else None
     is_own = family.group == OWN
     unstated = [*source.reuse_guard, *([rubric_hash(family.rubric, family.name)] if is_own else [])]
     may_change = family.adapt is not None and not source.run.pregated and lens.reader != "file"
@@ -113,7 +109,7 @@ def build_task(
             if arguments.keep is None
             else Quota(source.cases, arguments.keep, source.run.seed, to_sample)
         ),
-        solver=[prepare(source, family, grading), read(source)],
+        solver=[prepare(source), read(source)],
         scorer=rubric(judge=grading.judge, family=family) if is_own else rubric(judge=grading.judge),
         model=model,
         model_roles=roles,
@@ -134,9 +130,9 @@ def _samples_in_flight(source: Source) -> int:
     return max(_FEWEST_IN_FLIGHT, min(SAMPLES_IN_FLIGHT, _CELLS_IN_FLIGHT // max(1, widest)))
 
 
-def _judges(family: Declaration, grading: Grading, source: Source) -> dict[str, Model]:
+def _judges(source: Source) -> dict[str, Model]:
     """Set up now, so that a missing key stops the run before any weights load."""
-    roles = needed_roles(family, grading, source, is_scored=will_score())
+    family, roles = source.family, needed_roles(source, is_scored=will_score())
     judges = {role: role_model(role, family.grader) for role in roles}
     if source.grader_prepares:
         click.echo(f"{family.name}: before reading, {judges['grader']} will {source.grader_prepares}.", err=True)

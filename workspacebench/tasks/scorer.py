@@ -1,14 +1,9 @@
 """The one scorer. It dispatches on the sample's family, and needs nothing but the log."""
 
-from inspect_ai.scorer import Metric, SampleScore, Value, metric
-from workspacebench.core.facts import OWN, FamilyFacts
-from workspacebench.families.own import find_family
-from workspacebench.scorers.rubrics.own import rubric_hash
-from workspacebench.scorers.rubrics.claims import ON_TOPIC
 from collections import Counter
 
 from inspect_ai.model import model_roles
-from inspect_ai.scorer import Score, Scorer, Target, scorer
+from inspect_ai.scorer import Metric, SampleScore, Score, Scorer, Target, Value, metric, scorer
 from inspect_ai.solver import TaskState
 from pydantic import ValidationError
 
@@ -16,16 +11,20 @@ from workspacebench._util.errors import BenchError, explain
 from workspacebench._util.inspect_internals import plain_errors
 from workspacebench._util.markup import code_span
 from workspacebench._util.seeding import digest
+from workspacebench.core.facts import OWN, FamilyFacts
 from workspacebench.core.logs import Grading, stored_case, stored_reading
 from workspacebench.core.readouts import TokenReadout, pieces
 from workspacebench.families.catalog import FAMILIES
 from workspacebench.families.declaration import Declaration
+from workspacebench.families.own import find_family
 from workspacebench.scorers.judging.meter import current_meter
 from workspacebench.scorers.judging.roles import Judges
 from workspacebench.scorers.metrics import figures
 from workspacebench.scorers.results import Finding, Result
 from workspacebench.scorers.rubric import ScoringInput
+from workspacebench.scorers.rubrics.claims import ON_TOPIC
 from workspacebench.scorers.rubrics.guessing import score_guesses
+from workspacebench.scorers.rubrics.own import rubric_hash
 from workspacebench.scorers.strays import stray_positions
 from workspacebench.scorers.variety import sketch
 
@@ -62,7 +61,12 @@ def summary() -> Metric:
 
 
 @scorer(metrics=[summary()])
-def rubric(judge: str | None = None, scoring: str | None = None, all_cells: bool | None = None, family: str | Declaration | None = None) -> Scorer:
+def rubric(
+    judge: str | None = None,
+    scoring: str | None = None,
+    all_cells: bool | None = None,
+    family: str | Declaration | None = None,
+) -> Scorer:
     """Score a sample's stored readouts by its family's rubric.
 
     Args:

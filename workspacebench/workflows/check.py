@@ -13,28 +13,25 @@ import torch
 from inspect_ai.model import Model
 
 from workspacebench._util.caching import activations_limit
-from workspacebench._util.errors import BenchError
 from workspacebench._util.seeding import digest
 from workspacebench._util.storage import atomically, cache_folder
 from workspacebench.core.answers import answers_at_once
 from workspacebench.core.cases import Case
 from workspacebench.core.items import FAVOURITE, Item
-from workspacebench.core.layers import GRID, at_same_depth
 from workspacebench.core.logs import Grading, Reading
 from workspacebench.core.matching import Haystack
 from workspacebench.core.readouts import Cell, Readout, TextReadout, pieces
 from workspacebench.datasets.bank import default_bank
-from workspacebench.families.banks import load_bank
 from workspacebench.datasets.sampling import sample_items
+from workspacebench.families.banks import load_bank
 from workspacebench.families.catalog import FAMILIES
 from workspacebench.readers.reading import ReadJob
 from workspacebench.scorers.judging.judge import Judge
 from workspacebench.scorers.judging.roles import DEFAULT_GRADER, SAFETY_GRADER, Judges, role_model
 from workspacebench.scorers.rubric import ScoringInput
 from workspacebench.subject.capture import capture
-from workspacebench.subject.requests import CaptureRequest
 from workspacebench.subject.generation import generate
-from workspacebench.subject.requests import GenerationRequest, Sampling
+from workspacebench.subject.requests import CaptureRequest, GenerationRequest, Sampling
 from workspacebench.subject.subject import Subject
 
 _GIB = 2**30
@@ -58,8 +55,7 @@ class Check:
         self._subject = subject
         self._job = ReadJob(subject, reader, options)
         self._grader = grader
-        if getattr(self._job.reader, "needs_labeller", False):
-            raise BenchError("labels=model needs a task's labeller role. Check the SAE without it.")
+        self._job.require_no_labeller()
 
     def steps(self, *, judges: bool) -> Iterator[tuple[str, Callable[[], Finding]]]:
         """The quick ones first, so that a missing key shows before 50 GB are downloaded."""
@@ -144,8 +140,7 @@ class Check:
 
     def reading(self) -> Finding:
         start = time.monotonic()
-        read = {each: readouts for done in self._job(self._requests) for each, readouts in zip(*done, strict=True)}
-        readouts = [read[request] for request in self._requests]
+        readouts = self._job.run(self._requests)
         own, foreign = (sum(map(_shows, each, self._items)) for each in (readouts, [*readouts[1:], readouts[0]]))
         found = (
             f"the answer shows in {own} of {len(readouts)} items, and in {foreign} with another item's readouts; "
@@ -161,7 +156,7 @@ class Check:
 
     @cached_property
     def _requests(self) -> list[CaptureRequest]:
-        layers = self._job.layers(at_same_depth(GRID, self._subject.n_layers), explicit=False)[-_LAYERS:]
+        layers = self._job.layers(None)[-_LAYERS:]
         prompts = (
             self._subject.renderer.render(item.replace(prompt=item.prompt.rstrip(" "))).ids for item in self._items
         )

@@ -1,8 +1,9 @@
 """What a sweep will take, from banks and the tokenizer alone. docs/sweeps.md states the assumptions."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from workspacebench.core.cases import Case
 from workspacebench.scorers.judging.judge import instructions
@@ -14,8 +15,15 @@ from workspacebench.solvers.sources import source_class
 from workspacebench.solvers.sources.activations import ActivationSource
 from workspacebench.solvers.sources.base import Extent, Source
 from workspacebench.solvers.sources.outline import OutlineSource
-from workspacebench.workflows.plan import Planned, Sweep
+from workspacebench.subject.spec import SubjectSpec
+from workspacebench.workflows.lenses import Readers
+from workspacebench.workflows.plan import Families, Planned, Sweep
 from workspacebench.workflows.prices import find_prices
+
+if TYPE_CHECKING:
+    import pandas
+
+    from workspacebench.subject.subject import Subject
 
 _CHARACTERS_PER_TOKEN = (5, 3)
 _REPLY_TOKENS = (10, 300)
@@ -49,19 +57,45 @@ class Forecast:
     tokens: dict[str, tuple[Range, Range]] = field(default_factory=dict)
     dollars: Range | None = None
 
+    def as_row(self) -> dict[str, Any]:
+        tokens_in, tokens_out = (sum((pair[side] for pair in self.tokens.values()), Range()) for side in (0, 1))
+        ranges = {"cells": self.cells, "calls": self.calls, "tokens_in": tokens_in, "tokens_out": tokens_out}
+        ends = {
+            f"{name}_{end}": each and getattr(each, end)
+            for name, each in (ranges | {"dollars": self.dollars}).items()
+            for end in ("low", "high")
+        }
+        return {"family": self.family, "reader": self.reader, "items": self.items} | ends
 
-def estimate(sweep: Sweep, cost_file: Path | None) -> tuple[list[Forecast], list[str]]:
-    """The forecasts, and the judges that have no price."""
-    # On this device the subject takes no memory, so a laptop can price a run of the 27B.
-    shapes_only = [
-        entrant._replace(
-            lens=entrant.lens.model_copy(update={"subject": entrant.lens.subject.model_copy(update={"device": "meta"})})
-        )
-        for entrant in sweep.entrants
-    ]
-    forecasts = [_forecast(planned) for planned in replace(sweep, entrants=shapes_only).plan(_outline_class)]
+
+class Forecasts(list[Forecast]):
+    """One forecast for each reader and family. `unpriced` names the judges whose price is not known."""
+
+    unpriced: Sequence[str] = ()
+
+    def to_pandas(self) -> "pandas.DataFrame":
+        """Each range takes two columns, such as `calls_low` and `calls_high`."""
+        import pandas
+
+        return pandas.DataFrame([each.as_row() for each in self])
+
+
+def estimate(
+    readers: Readers | None,
+    families: Families | None = None,
+    *,
+    subject: "str | Path | Subject | None" = None,
+    model_args: Mapping[str, Any] | None = None,
+    model_roles: Mapping[str, Any] | None = None,
+    model_cost_config: str | Path | None = None,
+    **task_args: Any,
+) -> Forecasts:
+    """Forecast what `evaluate` would take with the same arguments. No weights load, and no judge is called."""
+    sweep = Sweep.of(readers, families, subject, model_args, model_roles, task_args)
+    shapes_only = replace(sweep, lenses=[_without_weights(lens) for lens in sweep.lenses])
+    forecasts = Forecasts(_forecast(planned) for planned in shapes_only.plan(_outline_class))
     judges = sorted({judge for forecast in forecasts for judge in forecast.tokens})
-    prices = find_prices(judges, cost_file)
+    prices = find_prices(judges, model_cost_config)
     for forecast in forecasts:
         if forecast.tokens.keys() <= prices.keys():
             costs = (
@@ -69,12 +103,20 @@ def estimate(sweep: Sweep, cost_file: Path | None) -> tuple[list[Forecast], list
                 for judge, (tokens_in, tokens_out) in forecast.tokens.items()
             )
             forecast.dollars = sum(costs, Range()) * 1e-6
-    return forecasts, [judge for judge in judges if judge not in prices]
+    forecasts.unpriced = [judge for judge in judges if judge not in prices]
+    return forecasts
+
+
+def _without_weights(lens: Lens) -> Lens:
+    """On the device meta a subject takes no memory, so a laptop can price a run of the 27B."""
+    if not isinstance(lens.subject, SubjectSpec):
+        return lens
+    return replace(lens, subject=lens.subject.model_copy(update={"device": "meta"}))
 
 
 def _outline_class(lens: Lens) -> type[Source]:
     found = source_class(lens)
-    return OutlineSource if found is ActivationSource else found
+    return OutlineSource if found is ActivationSource and lens.instance is None else found
 
 
 def _forecast(planned: Planned) -> Forecast:
@@ -83,14 +125,14 @@ def _forecast(planned: Planned) -> Forecast:
     if source.run.keep is not None:
         # Any items may be those that are kept, so the largest bound the cost.
         cases = sorted(cases, key=source.extent, reverse=True)
-    forecast = Forecast(planned.family.name, planned.entrant.lens.run_label, len(cases[: source.run.keep]))
+    forecast = Forecast(planned.source.family.name, planned.lens.run_label, len(cases[: source.run.keep]))
     # The gate may leave nothing.
     kept = 0 if source.run.gate or source.run.single_token else 1
     for rank, case in enumerate(each for each in cases if each.gated_out is None):
         extent = source.extent(case) if rank < forecast.items else Extent(0, 0, 0, 0, 0)
         work = Workload(
             case.item,
-            planned.grading,
+            planned.source.grading,
             extent.layers,
             extent.positions,
             extent.other_cells,
@@ -107,15 +149,17 @@ def _forecast(planned: Planned) -> Forecast:
 
 
 def _calls(planned: Planned, case: Case, work: Workload) -> Iterator[Calls]:
-    rubric = planned.family.rubric
+    rubric = planned.source.family.rubric
     if planned.source.grader_prepares:
         item_size = sum(map(len, (case.item.text, *case.item.notes.values())))
         yield Calls(CHECK_ACTION, 0, 2 * (1 + work.has_unrelated), 0, _ROLLOUTS_CHARACTERS + item_size)
     if planned.source.needs_labeller:
         features = _FEATURES_PER_CELL * (work.cells + work.other_cells)
         yield Calls(LABEL_FEATURE, 0, features, 0, _EXAMPLES_CHARACTERS, role="labeller")
-    if planned.grading.judge == "model" and (work.cells or planned.grading.guessing):
-        yield from guessing_calls(work, rubric.questions(case.item)) if planned.grading.guessing else rubric.calls(work)
+    if planned.source.grading.judge == "model" and (work.cells or planned.source.grading.guessing):
+        yield from (
+            guessing_calls(work, rubric.questions(case.item)) if planned.source.grading.guessing else rubric.calls(work)
+        )
 
 
 def _add(forecast: Forecast, judge: str, calls: Calls, readout_characters: int) -> None:

@@ -1,78 +1,117 @@
 """Running a sweep on Inspect's eval-set, one reader after another, so that only one's weights are ever loaded."""
 
-import io
-from contextlib import redirect_stdout
+import sys
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import inspect_ai
+import rich
 from inspect_ai.log import EvalLog
-from inspect_ai.model import Model, get_model
-from rich.console import Console
+from inspect_ai.model import Model
 from rich.progress import MofNCompleteColumn, Progress, TextColumn
 
+from workspacebench._util.concurrency import outside_any_loop
 from workspacebench._util.errors import RERUN, BenchError, Unsuited
-from workspacebench._util.notices import say
+from workspacebench._util.notices import console, say
 from workspacebench._util.storage import holding
+from workspacebench.core.facts import OWN
 from workspacebench.core.logs import Run
+from workspacebench.families.declaration import Declaration
+from workspacebench.reporting.results import Results
 from workspacebench.reporting.runs import LoggedRun, local_path
 from workspacebench.scorers.judging.meter import Meter, Spending, metering
 from workspacebench.scorers.judging.roles import ROLES, given_models, role_model
-from workspacebench.workflows.lenses import Entrant
-from workspacebench.workflows.plan import Sweep
+from workspacebench.solvers.arguments import TaskArguments
+from workspacebench.solvers.lens import Lens
+from workspacebench.solvers.provider import model_of
+from workspacebench.tasks.build import build_task
+from workspacebench.workflows.lenses import Readers
+from workspacebench.workflows.plan import Families, Sweep
 from workspacebench.workflows.prices import FORMAT, find_prices
 from workspacebench.workflows.resuming import reopen, unfinished_items
+
+if TYPE_CHECKING:
+    from workspacebench.subject.subject import Subject
 
 # Enough to keep the subject busy while judges answer, and few enough to bound the readouts in memory.
 _FAMILIES_AT_ONCE = 3
 _ITEMS_PER_LINE = 500
 
 
-@dataclass(frozen=True)
-class Caps:
-    max_calls: int | None = None
-    max_cost: float | None = None
-    cost_file: Path | None = None
-
-
 @dataclass
 class _Turn:
-    entrant: Entrant
+    lens: Lens
+    families: list[Declaration] = field(default_factory=list)
     runs: list[Run] = field(default_factory=list)
     items: int = 0
 
 
-def run_sweep(sweep: Sweep, log_dir: Path, caps: Caps, console: Console) -> None:
+def evaluate(
+    readers: Readers | None,
+    families: Families | None = None,
+    *,
+    subject: "str | Path | Subject | None" = None,
+    log_dir: str | Path = "logs",
+    model_args: Mapping[str, Any] | None = None,
+    model_roles: Mapping[str, Any] | None = None,
+    max_calls: int | None = None,
+    max_cost: float | None = None,
+    model_cost_config: str | Path | None = None,
+    **task_args: Any,
+) -> Results:
+    """Run readers on families. What is already in `log_dir`, from the very same code and weights, is not run again.
+
+    Args:
+        readers: Readers or their names, as a list or as a dictionary by label. "NAME+shuffled" adds a reader's control.
+        families: `Family` objects or built-in names. The default is every built-in family that suits.
+        subject: A `Subject`, a hub id or a folder. The default is the readers' own, or else Qwen3.6-27B.
+        model_args: What `-M` takes. A key of the form "LABEL.option" goes to one reader.
+        model_roles: The `grader`, `summarizer` or `labeller`, each as an Inspect model or its name.
+        max_calls: A cap on all judge calls made in this `log_dir`.
+        max_cost: The same, in dollars.
+        model_cost_config: A file of judges' prices.
+        **task_args: What `-T` takes, such as `items`, `layers`, `gate` and `judge`.
+    """
+    if not all(cap is None or cap >= 0 for cap in (max_calls, max_cost)):
+        raise BenchError("--max-calls should be a number of calls, and --max-cost a number of dollars.")
+    sweep, folder = Sweep.of(readers, families, subject, model_args, model_roles, task_args), Path(log_dir).expanduser()
     roles = given_models(sweep.roles, ROLES)
-    turns = {entrant.lens.run_label: _Turn(entrant) for entrant in sweep.entrants}
+    turns = {lens.run_label: _Turn(lens) for lens in sweep.lenses}
     judges: set[str] = set()
-    for planned in sweep.plan():
-        turn = turns[planned.entrant.lens.run_label]
-        turn.runs.append(planned.source.run)
-        turn.items += len(planned.source.cases[: planned.source.run.keep])
-        for role in planned.judges:
-            judges.add(str(roles.get(role) or roles.get("grader") or role_model(role, planned.family.grader)))
-        del planned
-    prices = find_prices(judges, caps.cost_file)
-    if caps.max_cost is not None and (unpriced := sorted(judges - prices.keys())):
+    for lens, source, needed in sweep.plan():
+        turn = turns[lens.run_label]
+        turn.families.append(source.family)
+        turn.runs.append(source.run)
+        turn.items += len(source.cases[: source.run.keep])
+        for role in needed:
+            judges.add(str(roles.get(role) or roles.get("grader") or role_model(role, source.family.grader)))
+        del source
+    prices = find_prices(judges, model_cost_config)
+    if max_cost is not None and (unpriced := sorted(judges - prices.keys())):
         raise BenchError(f"--max-cost needs the price of {unpriced[0]}. Give a file as --model-cost-config. {FORMAT}")
 
-    with holding(log_dir):
-        meter = Meter(log_dir, prices, caps.max_calls, caps.max_cost)
-        if caps.max_cost is not None and meter.spent.unpriced_calls:
-            say(f"{meter.spent.unpriced_calls:,} earlier calls in {log_dir} had no price, and the cap leaves them out.")
-        reopen(log_dir, [run for turn in turns.values() for run in turn.runs])
+    with holding(folder):
+        meter = Meter(folder, prices, max_calls, max_cost)
+        if max_cost is not None and meter.spent.unpriced_calls:
+            say(f"{meter.spent.unpriced_calls:,} earlier calls in {folder} had no price, and the cap leaves them out.")
+        reopen(folder, [run for turn in turns.values() for run in turn.runs])
         problems: list[str] = []
+        finished: list[Path] = []
         with metering(meter):
             for label, turn in turns.items():
-                logs = _take_turn(turn, sweep, roles, log_dir, meter, console)
+                logs = _take_turn(turn, sweep, roles, folder, meter)
                 if meter.stopped is not None:
-                    raise BenchError(f"{meter.stopped.message} Spent in {log_dir} so far: {describe(meter.spent)}.")
+                    raise BenchError(f"{meter.stopped.message} Spent in {folder} so far: {describe(meter.spent)}.")
                 problems += [f"{label} on {problem}" for log in logs if (problem := _problem(log, label))]
+                finished += [local_path(log.location) for log in logs if log.status == "success"]
         if meter.spent.calls:
-            console.print(f"Spent in {log_dir}: {describe(meter.spent)}.")
+            console(stderr=True).print(f"Spent in {folder}: {describe(meter.spent)}.")
     if problems:
         raise BenchError("\n".join(["The sweep is not complete, for these reasons:", *problems, f"Mend them. {RERUN}"]))
+    return Results(finished or [folder])
 
 
 def describe(spent: Spending) -> str:
@@ -82,13 +121,33 @@ def describe(spent: Spending) -> str:
     return f"{spent.calls:,} judge calls, ${spent.dollars:z,.2f}{unpriced}"
 
 
-def _take_turn(
-    turn: _Turn, sweep: Sweep, roles: dict[str, Model], log_dir: Path, meter: Meter, console: Console
-) -> list[EvalLog]:
-    label, done = turn.entrant.lens.run_label, 0
+def _take_turn(turn: _Turn, sweep: Sweep, roles: dict[str, Model], log_dir: Path, meter: Meter) -> list[EvalLog]:
+    label, done, terminal = turn.lens.run_label, 0, console(stderr=True)
     columns = (*Progress.get_default_columns(), MofNCompleteColumn(), TextColumn("{task.fields[spent]}"))
-    console.print(f"Reading with {label}. Families: {len(turn.runs)}. Items: {turn.items:,}.")
-    with Progress(*columns, console=console, transient=True) as progress, redirect_stdout(io.StringIO()):
+    terminal.print(f"Reading with {label}. Families: {len(turn.runs)}. Items: {turn.items:,}.")
+    model, arguments = model_of(turn.lens), TaskArguments.parse(sweep.task_args)
+    # A built-in task goes by its name, under which `inspect eval-retry` can find it again.
+    tasks: list[Any] = [
+        build_task(family, turn.lens, model, arguments) if family.group == OWN else f"workspacebench/{family.name}"
+        for family in turn.families
+    ]
+    run = partial(
+        inspect_ai.eval_set,
+        tasks,
+        log_dir=str(log_dir),
+        model=model,
+        model_roles=dict(roles),
+        task_args=sweep.task_args,
+        max_tasks=_FAMILIES_AT_ONCE,
+        # Judges retry their own calls, and whatever else fails would only fail again.
+        retry_attempts=1,
+        retry_immediate=False,
+        log_dir_allow_dirty=True,
+        log_realtime=False,
+        display="none",
+    )
+    # Eval-set prints a verdict of its own, which knows nothing of undecided items.
+    with Progress(*columns, console=terminal, transient=True) as progress, rich.get_console().capture():
         bar = progress.add_task(label, total=turn.items, spent="")
 
         def advance(is_kept: bool) -> None:
@@ -97,26 +156,13 @@ def _take_turn(
                 return
             done += 1
             progress.update(bar, completed=done, spent=describe(meter.spent))
-            if not console.is_terminal and done % _ITEMS_PER_LINE == 0:
-                console.print(f"{label}: {done:,} items are done; {describe(meter.spent)}.")
+            if not terminal.is_terminal and done % _ITEMS_PER_LINE == 0:
+                terminal.print(f"{label}: {done:,} items are done; {describe(meter.spent)}.")
 
         meter.on_item = advance
         try:
-            # By name, since a task's items depend on its model.
-            _, logs = inspect_ai.eval_set(
-                [f"workspacebench/{run.family}" for run in turn.runs],
-                log_dir=str(log_dir),
-                model=get_model(turn.entrant.model, **turn.entrant.model_args),
-                model_roles=dict(roles),
-                task_args=sweep.task_args,
-                max_tasks=_FAMILIES_AT_ONCE,
-                # Judges retry their own calls, and whatever else fails would only fail again.
-                retry_attempts=1,
-                retry_immediate=False,
-                log_dir_allow_dirty=True,
-                log_realtime=False,
-                display="none",
-            )
+            # Inspect itself knows how to share a notebook's loop, and Ctrl-C reaches only the main thread.
+            _, logs = run() if "ipykernel" in sys.modules else outside_any_loop(run)
         except OSError as error:
             raise BenchError(f"Cannot write the logs in {log_dir}: {error.strerror}. Make room. {RERUN}") from error
     return logs

@@ -1,71 +1,79 @@
 """The readers of a sweep, each with its own options."""
 
-from pathlib import Path
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from workspacebench._util.assignments import rejoined
 from workspacebench._util.errors import BenchError
-from workspacebench.datasets.readout_files import exported_subject
-from workspacebench.solvers.provider import LensAPI
-from workspacebench.solvers.lens import Lens
-from workspacebench.subject.spec import DEFAULT_SUBJECT
+from workspacebench.readers.catalog import ReaderLike, subject_of
+from workspacebench.readers.plugins import name_of
+from workspacebench.solvers.lens import SHUFFLED, Lens
 
-_SHUFFLED = "+shuffled"
-
-
-class Entrant(NamedTuple):
-    """A lens, with the model name and arguments that Inspect knows it by."""
-
-    lens: Lens
-    model: str
-    model_args: dict[str, Any]
+Readers = ReaderLike | Sequence[ReaderLike] | Mapping[str, ReaderLike]
 
 
-def entrants(readers: str | None, subject: str | None, model_args: dict[str, Any]) -> list[Entrant]:
-    """`readers` lists `[LABEL=]READER[+shuffled]`. An option named `LABEL.option` goes to that one alone."""
+class _Entry(NamedTuple):
+    label: str
+    reader: Any
+    shuffled: bool
+
+    @property
+    def name(self) -> str:
+        return self.label or (self.reader.rpartition("@")[2] if isinstance(self.reader, str) else name_of(self.reader))
+
+
+def lenses_of(readers: Readers | None, subject: Any, model_args: Mapping[str, Any]) -> list[Lens]:
+    """A name has the form `[LABEL=]READER[+shuffled]`. An option named `LABEL.option` goes to that reader alone."""
     shared = {name: value for name, value in model_args.items() if "." not in name}
-    readers, subject = _once("reader", readers, shared), _once("subject", subject, shared)
-    entries = list(dict.fromkeys(entry.strip() for entry in (readers or "").split(",") if entry.strip()))
+    entries = _entries(_once("reader", readers, shared))
+    subject = _once("subject", subject, shared)
     if not entries:
         raise BenchError("No reader was given. Add --readers logit (`workspacebench list` shows the others).")
-
-    parsed = [_parse(entry) for entry in entries]
+    subject = subject or next(filter(None, (subject_of(entry.reader) for entry in entries)), None)
     # A shuffled control takes the options of the reader that it controls, whether it is named by label or not.
-    readers_by_label = {label: reader for label, reader, _ in parsed if label}
-    found = []
+    named = {entry.name: entry for entry in entries if entry.label or not isinstance(entry.reader, str)}
+    lenses = []
     addressed: set[str] = set()
-    for label, reader, shuffled in parsed:
-        name = label or reader.rpartition("@")[2]
-        prefix = f"{name.replace('-', '_')}."
-        own = {key: value for key, value in model_args.items() if key.startswith(prefix)}
+    for entry in entries:
+        prefixes = (f"{entry.name}.", f"{entry.name.replace('-', '_')}.")
+        own = {key: value for key, value in model_args.items() if key.startswith(prefixes)}
         addressed |= own.keys()
-        arguments = shared | {key.removeprefix(prefix): value for key, value in own.items()}
-        if not label and shuffled and reader in readers_by_label:
-            label, reader = reader, readers_by_label[reader]
+        arguments = shared | {key[len(prefixes[0]) :]: value for key, value in own.items()}
+        label, reader, shuffled = entry
+        if not label and shuffled and reader in named:
+            label, reader, _ = named[reader]
         arguments |= {"shuffle": True} if shuffled else {}
-        arguments |= {"label": label + (_SHUFFLED if shuffled else "")} if label else {}
-        model = f"{subject or _default_subject(reader, arguments)}:{reader}"
-        found.append(Entrant(LensAPI(model, **arguments).lens, f"lens/{model}", arguments))
-
-    labels = [each.lens.run_label for each in found]
+        arguments |= {"label": label + SHUFFLED * shuffled} if label else {}
+        lenses.append(Lens.of(reader, subject, arguments))
+    labels = [lens.run_label for lens in lenses]
     if unknown := [name for name in model_args if "." in name and name not in addressed]:
         raise BenchError(f"-M {unknown[0]} names no reader of this sweep. They are: {', '.join(labels)}.")
     if twice := [label for label in labels if labels.count(label) > 1]:
-        raise BenchError(f"Two readers are labelled {twice[0]}. Name each, as in --readers old=jlens,new=jlens.")
-    return found
+        raise BenchError(
+            f"Two readers are labelled {twice[0]}. Name each, as in --readers old=jlens,new=jlens, or from Python "
+            "with a dictionary of labels."
+        )
+    return lenses
 
 
-def _once(name: str, from_option: str | None, model_args: dict[str, Any]) -> str | None:
-    from_model_args = model_args.pop(name, None)
-    if from_option is not None and from_model_args is not None and str(from_model_args) != from_option:
-        raise BenchError(f"The {name} is given twice, as {from_option} and as -M {name}={from_model_args}. Drop one.")
-    return from_option or (None if from_model_args is None else str(from_model_args))
+def _once(name: str, given: Any, model_args: dict[str, Any]) -> Any:
+    also = rejoined(model_args.pop(name, None))
+    if given is not None and also is not None and str(also) != given:
+        raise BenchError(f"The {name} is given twice, as {given} and as -M {name}={also}. Drop one.")
+    return given if given is not None or also is None else str(also)
 
 
-def _parse(entry: str) -> tuple[str, str, bool]:
-    label, _, reader = entry.removesuffix(_SHUFFLED).rpartition("=")
-    return label.strip(), reader.strip(), entry.endswith(_SHUFFLED)
+def _entries(readers: Any) -> list[_Entry]:
+    if isinstance(readers, Mapping):
+        return [_entry(reader)._replace(label=label) for label, reader in readers.items()]
+    if readers is None or isinstance(readers, str):
+        readers = dict.fromkeys(each.strip() for each in (readers or "").split(",") if each.strip()).keys()
+        return [_entry(each) for each in readers]
+    return [_entry(each) for each in (readers if isinstance(readers, list | tuple) else [readers])]
 
 
-def _default_subject(reader: str, arguments: dict[str, Any]) -> str:
-    is_export = reader == "file" and "path" in arguments
-    return (exported_subject(Path(str(arguments["path"])).expanduser()) if is_export else None) or DEFAULT_SUBJECT
+def _entry(reader: Any) -> _Entry:
+    if not isinstance(reader, str):
+        return _Entry("", reader, False)
+    label, _, name = reader.removesuffix(SHUFFLED).rpartition("=")
+    return _Entry(label.strip(), name.strip(), reader.endswith(SHUFFLED))

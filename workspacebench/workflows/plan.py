@@ -1,66 +1,85 @@
 """Which families each reader of a sweep is run on."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NamedTuple
 
-from workspacebench._util.errors import BenchError, Unsuited, unknown
+from workspacebench._util.errors import BenchError, Unsuited
 from workspacebench._util.notices import say
-from workspacebench.core.logs import Grading
-from workspacebench.core.measurements import BENCHMARKS
+from workspacebench.core.layers import parse_layers
 from workspacebench.families.catalog import FAMILIES
 from workspacebench.families.declaration import Declaration
+from workspacebench.families.own import find_family
+from workspacebench.scorers.judging.roles import ROLES, require_roles
 from workspacebench.solvers.arguments import TaskArguments
 from workspacebench.solvers.lens import Lens
 from workspacebench.solvers.sources import source_class
 from workspacebench.solvers.sources.base import Source
 from workspacebench.tasks.build import needed_roles, set_up
-from workspacebench.workflows.lenses import Entrant
+from workspacebench.workflows.lenses import Readers, lenses_of
+
+Families = str | Declaration | Sequence[str | Declaration]
 
 
 class Planned(NamedTuple):
-    entrant: Entrant
-    family: Declaration
+    lens: Lens
     source: Source
-    grading: Grading
     judges: dict[str, str]
-    """The model of each role that it may call."""
+    """This gives the model of each role that it may call."""
 
 
 @dataclass(frozen=True)
 class Sweep:
-    """With no `families`, it is of all that suit. `roles` holds a model's name, or that and its settings."""
+    """With no `families`, it is of all that suit. `roles` holds a model, its name, or that and its settings."""
 
-    entrants: Sequence[Entrant]
-    families: Sequence[str]
+    lenses: Sequence[Lens]
+    families: Sequence[Declaration]
     task_args: dict[str, Any]
-    roles: dict[str, Any]
+    roles: Mapping[str, Any]
+
+    @classmethod
+    def of(
+        cls,
+        readers: Readers | None,
+        families: Families | None,
+        subject: Any,
+        model_args: Mapping[str, Any] | None,
+        model_roles: Mapping[str, Any] | None,
+        task_args: dict[str, Any],
+    ) -> "Sweep":
+        require_roles(model_roles or {}, ROLES)
+        TaskArguments.parse(task_args)
+        listed = [families] if isinstance(families, str | Declaration) else families or ()
+        by_name: dict[str, Declaration] = {}
+        for family in map(find_family, listed):
+            if by_name.setdefault(family.name, family) is not family:
+                raise BenchError(f"Two families are named {family.name}. Give each its own name.")
+        # A path goes into the log as text.
+        plain = {name: str(value) if isinstance(value, Path) else value for name, value in task_args.items()}
+        if plain.get("layers") is not None and not isinstance(plain["layers"], int | str | list):
+            plain["layers"] = parse_layers(plain["layers"])
+        return cls(lenses_of(readers, subject, model_args or {}), [*by_name.values()], plain, model_roles or {})
 
     def plan(self, source_for: Callable[[Lens], type[Source]] = source_class) -> Iterator[Planned]:
-        """Checks all that can be checked without weights. One source is held at a time, since a file's is large."""
+        """Check all that can be checked without weights. One source is held at a time, since a file's is large."""
         arguments = TaskArguments.parse(self.task_args)
-        for name in self.families:
-            if name in BENCHMARKS:
-                raise BenchError(f"{name} is a feature benchmark. Run it with: inspect eval workspacebench/{name}")
-            if name not in FAMILIES:
-                raise unknown("family", name, FAMILIES)
-        classes = [source_for(entrant.lens) for entrant in self.entrants]
+        classes = [source_for(lens) for lens in self.lenses]
         refusals: dict[str, Unsuited] = {}
         served: set[str] = set()
-        for name in dict.fromkeys(self.families or FAMILIES):
-            family, refused = FAMILIES[name], {}
-            for entrant, source_type in zip(self.entrants, classes, strict=True):
+        for family in self.families or FAMILIES.values():
+            refused = {}
+            for lens, source_type in zip(self.lenses, classes, strict=True):
                 try:
-                    source, grading = set_up(entrant.lens, family, arguments, source_type)
+                    source = set_up(lens, family, arguments, source_type)
                 except Unsuited as error:
-                    refused[entrant.lens.run_label] = error
+                    refused[lens.run_label] = error
                     continue
-                served.add(entrant.lens.run_label)
-                judges = {role: self._judge(role, family) for role in needed_roles(family, grading, source)}
-                yield Planned(entrant, family, source, grading, judges)
-            if self.families and len(refused) == len(self.entrants):
+                served.add(lens.run_label)
+                yield Planned(lens, source, {role: self._judge(role, family) for role in needed_roles(source)})
+            if self.families and len(refused) == len(self.lenses):
                 raise next(iter(refused.values()))
-            _say_left_out(name, refused)
+            _say_left_out(family.name, refused)
             refusals |= refused
         for label in refusals.keys() - served:
             raise BenchError(f"No family of this sweep suits {label}. {refusals[label].message}")

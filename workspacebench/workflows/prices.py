@@ -26,9 +26,9 @@ class _Price(BaseModel):
     input_cache_read: float = Field(ge=0)
 
 
-def find_prices(models: Iterable[str], file: Path | None) -> dict[str, ModelCost]:
+def find_prices(models: Iterable[str], file: str | Path | None) -> dict[str, ModelCost]:
     """For those of `models` whose price is known."""
-    given = {} if file is None else _read_prices(file)
+    given = {} if file is None else _read_prices(Path(file).expanduser())
     found = {name: given.get(name.lower()) or getattr(get_model_info(name), "cost", None) for name in models}
     return {name: price for name, price in found.items() if price is not None}
 

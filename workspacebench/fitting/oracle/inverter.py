@@ -1,6 +1,5 @@
 """The lens itself: the subject, under a LoRA, writing bullets for a vector."""
 
-from workspacebench.subject.tracing import padded, traced
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -16,6 +15,7 @@ from workspacebench.subject.injection import injecting
 from workspacebench.subject.requests import GenerationRequest, Injection, Sampling
 from workspacebench.subject.sharing import shared_prefixes
 from workspacebench.subject.subject import Subject
+from workspacebench.subject.tracing import padded, traced
 
 
 class Example(NamedTuple):
@@ -63,7 +63,9 @@ class Inverter(Adapted):
             row[injection.position] = -2 - owners.setdefault(id(each.vector), len(owners))
         edits = injecting([injection for _, injection in carriers], [0] * len(rows))
         with self.adapters.on(), shared_prefixes(self.subject.blocks, distinct, pad_left=False):
-            states = traced(self.subject, edits, input_ids=padded(self.subject, rows), use_cache=False).last_hidden_state
+            states = traced(
+                self.subject, edits, input_ids=padded(self.subject, rows), use_cache=False
+            ).last_hidden_state
         written = torch.cat([states[row, len(ids) - 1 : len(rows[row])] for row, (ids, _) in enumerate(carriers)])
         logits = self.subject.unembedding.logits_of_normalized(written)
         targets = torch.tensor([token for each in examples for token in each.ids], device=logits.device)

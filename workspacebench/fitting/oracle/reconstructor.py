@@ -1,8 +1,6 @@
 """From a layer tag and a span, the whitened activation just before that span."""
 
 from collections.abc import Sequence
-from contextlib import suppress
-from typing import Any
 
 import torch
 from torch import nn

@@ -1,4 +1,4 @@
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 import torch
 from torch import nn
@@ -28,4 +28,3 @@ class Adapted(nn.Module):
         for matrix in self.matrices.values():
             matrix.data = matrix.data.float()
         self.lora = nn.ParameterList(self.matrices.values()).requires_grad_()
-

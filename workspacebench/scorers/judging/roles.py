@@ -53,6 +53,8 @@ def require_roles(given: Iterable[str], known: Sequence[str]) -> None:
 
 def _given_model(role: str, value: Any) -> Model:
     """From `--model-role`: a name, or as in Inspect a mapping of `model`, `model_args` and generation settings."""
+    if isinstance(value, Model):
+        return value
     settings = dict(value) if isinstance(value, dict) else {"model": value}
     if (name := settings.pop("model", None)) is None:
         raise BenchError(f"The role {role} names no model. Write {role}=PROVIDER/MODEL.")

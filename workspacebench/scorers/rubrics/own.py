@@ -3,7 +3,6 @@
 import inspect
 import uuid
 from collections.abc import Callable
-from functools import cached_property
 
 from workspacebench._util.errors import BenchError, blaming
 from workspacebench._util.notices import say

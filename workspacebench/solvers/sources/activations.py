@@ -1,24 +1,19 @@
 """Capturing the subject's activations and handing them to a reader."""
 
-from workspacebench.readers.catalog import is_built_in
-from workspacebench.subject.requests import CaptureRequest
-from typing import TYPE_CHECKING
-
 from workspacebench._util.errors import BenchError
 from workspacebench.core.cases import Case
 from workspacebench.core.items import Item
 from workspacebench.core.logs import Reading
 from workspacebench.core.readouts import grid
 from workspacebench.datasets.bank import Bank
-from workspacebench.datasets.drawing import UnrelatedItems
-from workspacebench.readers.catalog import READERS
+from workspacebench.families.declaration import Declaration
+from workspacebench.readers.catalog import READERS, is_built_in
 from workspacebench.scorers.judging.roles import Judges
+from workspacebench.solvers.arguments import TaskArguments
 from workspacebench.solvers.lens import Lens
 from workspacebench.solvers.sources.labelling import labelled
 from workspacebench.solvers.sources.subject import SubjectSource, read_positions
-
-from workspacebench.families.declaration import Declaration
-from workspacebench.solvers.arguments import TaskArguments
+from workspacebench.subject.requests import CaptureRequest
 
 
 class ActivationSource(SubjectSource):

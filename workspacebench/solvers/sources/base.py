@@ -1,14 +1,13 @@
-from collections.abc import Sequence
-from workspacebench.core.items import Item
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from workspacebench.core.cases import Case
-from workspacebench.core.logs import Reading, Run
-from workspacebench.solvers.lens import Lens
-
+from workspacebench.core.items import Item
+from workspacebench.core.logs import Grading, Reading, Run
 from workspacebench.families.declaration import Declaration
 from workspacebench.solvers.arguments import TaskArguments
+from workspacebench.solvers.lens import Lens
 
 
 class Extent(NamedTuple):
@@ -25,6 +24,8 @@ class Extent(NamedTuple):
 class Source(ABC):
     """Built with the task, where it checks all that can be checked without weights."""
 
+    family: Declaration
+    grading: Grading
     run: Run
     cases: list[Case]
     ranks_tokens: bool | None = False

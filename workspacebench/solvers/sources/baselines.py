@@ -1,8 +1,5 @@
 """Baselines, which see text and no activations. They show what a score is worth."""
 
-from workspacebench.families.declaration import Declaration
-from workspacebench.solvers.arguments import TaskArguments
-from workspacebench.core.logs import LUCKY_GUESS
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -10,10 +7,12 @@ from workspacebench._util.concurrency import each_of
 from workspacebench._util.errors import Unsuited
 from workspacebench.core.cases import Case
 from workspacebench.core.items import Item
-from workspacebench.core.logs import Reading
+from workspacebench.core.logs import LUCKY_GUESS, Reading
 from workspacebench.core.matching import without_scaffolding
 from workspacebench.core.readouts import TextReadout, grid
+from workspacebench.families.declaration import Declaration
 from workspacebench.readers.catalog import require_known_options
+from workspacebench.solvers.arguments import TaskArguments
 from workspacebench.solvers.lens import Lens
 from workspacebench.solvers.sources.base import Extent
 from workspacebench.solvers.sources.subject import SubjectSource, read_positions

@@ -1,28 +1,25 @@
 """The `file` reader: cells are judged as given, with no subject and no gate."""
 
-from workspacebench.core.items import Item
 import logging
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from workspacebench._util.errors import BenchError, Unsuited
 from workspacebench._util.storage import file_hash
 from workspacebench.core.cases import Case
-from workspacebench.core.items import FAVOURITE, items_hash
+from workspacebench.core.items import FAVOURITE, Item, items_hash
 from workspacebench.core.logs import Reading, Run
 from workspacebench.core.readouts import pieces
 from workspacebench.datasets.bank import default_bank
-from workspacebench.families.banks import load_bank
 from workspacebench.datasets.drawing import Drawing
 from workspacebench.datasets.readout_files import ExportedRun, ReadoutFile
 from workspacebench.datasets.sampling import sample_items
+from workspacebench.families.banks import load_bank
+from workspacebench.families.declaration import Declaration
 from workspacebench.readers.catalog import require_known_options
+from workspacebench.solvers.arguments import TaskArguments
 from workspacebench.solvers.lens import Lens
 from workspacebench.solvers.sources.base import Extent, Source
 from workspacebench.subject.spec import DEFAULT_SUBJECT
-
-from workspacebench.families.declaration import Declaration
-from workspacebench.solvers.arguments import TaskArguments
 
 logger = logging.getLogger(__name__)
 
@@ -38,6 +35,7 @@ class FileSource(Source):
                 "The reader file loads no subject, so it cannot apply `gate` or `single_token`. Leave them out."
             )
         path = _find(lens.options.get("path"), family.name)
+        self.family = family
         self._exported = ExportedRun.beside(path)
         self._file = ReadoutFile(path, is_decoded=self._exported is not None)
         self.ranks_tokens = bool(self._file.ranks_tokens)

@@ -1,14 +1,11 @@
 """An activation reader as far as it is known without its checkpoint, which may be large or not yet fitted."""
 
-from typing import TYPE_CHECKING
-
 from workspacebench.core.items import Item
+from workspacebench.families.declaration import Declaration
 from workspacebench.readers.catalog import READERS
+from workspacebench.solvers.arguments import TaskArguments
 from workspacebench.solvers.lens import Lens
 from workspacebench.solvers.sources.subject import SubjectSource
-
-from workspacebench.families.declaration import Declaration
-from workspacebench.solvers.arguments import TaskArguments
 
 _TOKEN_LIST_TOKENS = 60
 

@@ -1,30 +1,26 @@
 """Fitting a bank to a subject."""
 
-from workspacebench.core.identity import described
-from workspacebench.core.items import items_hash
-from workspacebench.families.declaration import Declaration
-from workspacebench.solvers.arguments import TaskArguments
-from workspacebench.subject.locating import locate
-from workspacebench.families.banks import completed
-from workspacebench._util.seeding import digest
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 from workspacebench._util.errors import BenchError, Unsuited
 from workspacebench.core.cases import Case
-from workspacebench.core.items import LANGUAGE_ROLE, Item
+from workspacebench.core.identity import described
+from workspacebench.core.items import LANGUAGE_ROLE, Item, items_hash
 from workspacebench.core.layers import at_same_depth
 from workspacebench.core.logs import Reading, Run
 from workspacebench.core.matching import normalize
 from workspacebench.core.sites import SCORED
 from workspacebench.datasets.bank import Bank, default_bank
-from workspacebench.families.banks import load_bank
-from workspacebench.datasets.drawing import concepts
-from workspacebench.datasets.drawing import Drawing
+from workspacebench.datasets.drawing import Drawing, concepts
+from workspacebench.families.banks import completed, load_bank
+from workspacebench.families.declaration import Declaration
 from workspacebench.families.preparation import GatedOut, Preparation, Unprepared
 from workspacebench.scorers.judging.roles import Judges
+from workspacebench.solvers.arguments import TaskArguments
 from workspacebench.solvers.lens import Lens
 from workspacebench.solvers.sources.base import Extent, Source
+from workspacebench.subject.locating import locate
 from workspacebench.subject.spec import TODAY
 
 if TYPE_CHECKING:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from inspect_ai.log import transcript
 from inspect_ai.model import Model
@@ -16,9 +17,8 @@ from workspacebench.core.cases import Case
 from workspacebench.core.items import Item, items_hash
 from workspacebench.core.logs import Grading
 from workspacebench.datasets.bank import Bank
-from workspacebench.families.banks import completed
-from workspacebench.families.banks import load_bank
 from workspacebench.datasets.frozen import FrozenFamily, Manifest
+from workspacebench.families.banks import completed, load_bank
 from workspacebench.families.declaration import Declaration
 from workspacebench.scorers.judging.roles import role_model
 from workspacebench.solvers.arguments import TaskArguments
@@ -31,12 +31,15 @@ from workspacebench.workflows.adapting.stage import Stages
 from workspacebench.workflows.adapting.sweep import Swept, sweep
 from workspacebench.workflows.adapting.variants import can_be_rewritten, write_variant
 
+if TYPE_CHECKING:
+    from workspacebench.subject.subject import Subject
+
 
 @dataclass(frozen=True)
 class Port:
     """What `workspacebench adapt` was asked for. `sweeper` is the reader that chooses read sites."""
 
-    subject: SubjectSpec
+    subject: "SubjectSpec | Subject"
     out: Path
     arguments: TaskArguments
     roles: dict[str, Model]
@@ -67,9 +70,7 @@ class Port:
         return manifest
 
     def _manifest(self) -> Manifest:
-        from workspacebench.subject.subject import open_subject
-
-        subject = open_subject(self.subject)
+        subject = self.subject.open()
         manifest = Manifest.load(self.out) or Manifest(
             subject=subject.name, revision=subject.revision, dtype=subject.dtype_name
         )
@@ -81,7 +82,7 @@ class Port:
 
     def _settings(self, family: Declaration, bank: Bank) -> str:
         roles = {role: str(model) for role, model in self.roles.items()}
-        sweeper = self.sweeper and (self.sweeper.reader, self.sweeper.options)
+        sweeper = self.sweeper and (self.sweeper.reader, self.sweeper.job.options)
         return digest(bank.sha256, family.version, self.arguments.model_dump(exclude={"bank", "keep"}), roles, sweeper)
 
     def _is_frozen(self, manifest: Manifest, family: Declaration, bank: Bank) -> bool:

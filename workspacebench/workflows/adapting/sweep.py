@@ -63,7 +63,7 @@ def sweep(source: ActivationSource, cases: list[Case], stages: Stages) -> Swept:
 
 
 def _hold_out(cases: list[Case]) -> list[Case]:
-    """A fifth, with their twins."""
+    """Hold out 20% of the cases (at least 5), keeping twins together."""
     by_hash = sorted(cases, key=lambda case: digest("held out", case.item.twin or case.item.id))
     chosen = {
         case.item.twin or case.item.id for case in by_hash[: max(_FEWEST_HELD_OUT, len(cases) // _HELD_OUT_SHARE)]
@@ -74,13 +74,13 @@ def _hold_out(cases: list[Case]) -> list[Case]:
 def _candidates(source: ActivationSource, items: list[Item]) -> list[Candidate]:
     """The present site comes first, and so wins a tie."""
     first = items[0]
-    renders = [source.session.render(item) for item in items]
+    renders = [source.subject.render(item) for item in items]
     reach = min(len(render.tail) + len(render.reply) or min(_LAST_PLAIN_TOKENS, len(render.ids)) for render in renders)
     sites = [
         None,
         *(Site(rule="token", index=-back) for back in range(1, reach + 1)),
     ]
-    depth = source.session.subject.n_layers
+    depth = source.subject.n_layers
     served = [layer for layer in GRID if source.serves(at_same_depth([layer], depth)[0])]
     layers = dict.fromkeys([tuple(first.layers), *((layer,) for layer in served if first.layers)])
     return [Candidate(site, each) for each in layers for site in sites]
@@ -89,7 +89,7 @@ def _candidates(source: ActivationSource, items: list[Item]) -> list[Candidate]:
 def _moved(source: ActivationSource, item: Item, candidate: Candidate) -> Item:
     sites = item.sites | ({SCORED: candidate.site} if candidate.site else {})
     item = item.replace(sites=sites, layers=list(candidate.layers), positions={})
-    return item.replace(positions=source.session.locate(item, source.family.sites))
+    return source.located(item)
 
 
 def _best(source: ActivationSource, held_out: list[Case], candidates: list[Candidate], stages: Stages) -> Candidate:

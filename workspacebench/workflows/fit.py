@@ -1,0 +1,78 @@
+"""Fitting a built-in reader on a subject."""
+
+import pkgutil
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from workspacebench._util.errors import BenchError, unknown
+from workspacebench._util.notices import console
+from workspacebench.subject.spec import take_subject
+
+if TYPE_CHECKING:
+    from workspacebench.subject.subject import Subject
+
+FITTERS = {name: name for name in ("jlens", "tuned", "template", "sae")} | {"rlens": "jlens", "oracle": "oracle.fit"}
+
+
+def fit(
+    reader: str,
+    subject: "str | Path | Subject | None" = None,
+    *,
+    out: str | Path | None = None,
+    corpus: str | Path | None = None,
+    layers: Sequence[int] | None = None,
+    passages: int | None = None,
+    tokens: int | None = None,
+    skip: int | None = None,
+    words: str | Path | None = None,
+    features: int | None = None,
+    active: int | None = None,
+    preset: str | None = None,
+    changes: Mapping[str, Any] | None = None,
+    **subject_args: Any,
+) -> Path:
+    """Fit `jlens`, `rlens`, `tuned`, `template`, `sae` or `oracle`, and return where it is stored.
+
+    The arguments are the options of `workspacebench fit`, which docs/fitting.md describes, and `changes` is its `--set`.
+    Without `out`, the result becomes the subject's default for that reader. A fit that stopped goes on where it was.
+    """
+    if reader not in FITTERS:
+        raise unknown("reader that can be fitted:", reader, FITTERS)
+    given = take_subject(subject, subject_args)
+    for name in subject_args:
+        raise BenchError(f"A fit takes the model arguments dtype, device, revision and load_options, not {name}.")
+    sizes = {"passages": passages, "tokens": tokens, "skip": skip, "features": features, "active": active}
+    for name, size in sizes.items():
+        if size is not None and not (isinstance(size, int) and size >= {"skip": 0, "tokens": 2}.get(name, 1)):
+            raise BenchError(f"`{name}` should be a whole number that is large enough to fit with, and is {size!r}.")
+    place = None if out is None else Path(out).expanduser()
+    if place is not None and place.is_dir() and reader != "oracle":
+        raise BenchError(f"--out {out} is a folder, and a {reader} is one file. Name a file.")
+
+    from workspacebench.fitting.harness import FitSettings
+    from workspacebench.subject.processes import Processes
+
+    opened = Processes.launched().placed(given).open()
+    settings = FitSettings(
+        corpus=None if corpus is None else str(corpus),
+        layers=None if layers is None else opened.resolve_layers(layers),
+        words=None if words is None else Path(words).expanduser(),
+        preset=preset,
+        changes=None if changes is None else dict(changes),
+        excluded=_benchmark_prompts(opened.name) if reader == "oracle" and corpus is not None else None,
+        **sizes,
+    )
+    fitter = pkgutil.resolve_name(f"workspacebench.fitting.{FITTERS[reader]}:fit_{reader}")
+    with opened.in_use():
+        stored: Path = fitter(opened, settings, place, console(stderr=True))
+    return stored
+
+
+def _benchmark_prompts(subject: str) -> list[str]:
+    from workspacebench.datasets.bank import default_bank
+    from workspacebench.families.banks import load_bank
+    from workspacebench.families.catalog import FAMILIES
+
+    banks = (load_bank(family, bank) for family in FAMILIES.values() for bank in {"builtin", default_bank(subject)})
+    return [item.prompt for bank in banks for item in bank.items]
