@@ -2,7 +2,6 @@
 
 import torch
 from _common import SCRATCH, evaluate, finish, parser, report, timed, write_jsonl
-from workspacebench.solvers.session import session_for
 
 from workspacebench.core.answers import answers_at_once
 from workspacebench.families.banks import load_bank
@@ -16,14 +15,13 @@ arguments = parser(__doc__)
 arguments.add_argument("--items", type=int, default=20)
 arguments = arguments.parse_args()
 
-session = session_for(SubjectSpec(name=arguments.subject))
-subject = session.subject
+subject = SubjectSpec(name=arguments.subject).open()
 items = [item for item in load_bank(FAMILIES["basic_readout"], "builtin").items if item.answer][: arguments.items]
 bank = write_jsonl(SCRATCH / "items.jsonl", [item.model_dump(exclude_defaults=True) for item in items])
 
 
 def passes_one_at_a_time(item):
-    ids = torch.tensor([session.render(item).ids], device=subject.input_device)
+    ids = torch.tensor([subject.render(item).ids], device=subject.input_device)
     length = max(len(subject.vocabulary.encode(f" {form}")) for form in item.answer) + LEAD_TOKENS
     settings = {"do_sample": True, "temperature": TEMPERATURE, "top_p": TOP_P, "top_k": TOP_K, "max_new_tokens": length}
     rollouts = [subject.model.generate(ids, attention_mask=torch.ones_like(ids), **settings) for _ in range(ROLLOUTS)]

@@ -4,13 +4,14 @@ import statistics
 
 import torch
 from _common import SCRATCH, evaluate, finish, parser, report, timed
-from workspacebench.solvers.session import session_for
 
 from workspacebench.core.layers import GRID, at_same_depth
 from workspacebench.core.logs import stored_reading
 from workspacebench.families.banks import load_bank
 from workspacebench.families.catalog import FAMILIES
 from workspacebench.readers.jacobians import Jacobians
+from workspacebench.readers.reading import read_job
+from workspacebench.subject.locating import locate
 from workspacebench.subject.requests import CaptureRequest
 from workspacebench.subject.spec import SubjectSpec
 
@@ -19,11 +20,12 @@ arguments.add_argument("--bank", default="builtin")
 arguments.add_argument("--rounds", type=int, default=3)
 arguments = arguments.parse_args()
 
-family, session = FAMILIES["multihop"], session_for(SubjectSpec(name=arguments.subject))
-subject, items = session.subject, load_bank(family, arguments.bank).items
+family, subject = FAMILIES["multihop"], SubjectSpec(name=arguments.subject).open()
+items = load_bank(family, arguments.bank).items
 layers = at_same_depth(GRID, subject.n_layers)
 requests = [
-    CaptureRequest(session.render(item).ids, layers, session.locate(item, family.sites)["scored"]) for item in items
+    CaptureRequest(subject.render(item).ids, layers, locate(item, subject.render(item), family.sites)["scored"])
+    for item in items
 ]
 
 # Speed does not depend on a lens's values, so none is fitted.
@@ -33,7 +35,7 @@ matrices = {
 }
 options = {"checkpoint": str(SCRATCH / "lens.pt")}
 Jacobians(matrices, 0, {"model_id": subject.name}).save(SCRATCH / "lens.pt")
-job, model = session.reader("jlens", options), subject.model
+job, model = read_job(subject, "jlens", options), subject.model
 matrices = {layer: matrix.to(subject.unembedding.device, subject.dtype) for layer, matrix in matrices.items()}
 
 

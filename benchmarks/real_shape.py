@@ -17,7 +17,6 @@ from workspacebench.fitting.oracle.trainable import Adapted
 from workspacebench.fitting.oracle.training import TOKENS_AT_ONCE
 from workspacebench.readers.adapters import Adapters
 from workspacebench.subject import memory
-from workspacebench.subject.spec import SubjectSpec
 from workspacebench.subject.subject import Subject
 
 GIB = 2**30
@@ -61,7 +60,7 @@ def ids(rows, length):
 real_shape().save_pretrained(SCRATCH / "shape")
 make_tokenizer(bos=False, template=QWEN_TEMPLATE).save_pretrained(SCRATCH / "shape")
 memory.capacity = lambda device: CARD
-subject = Subject(SubjectSpec(name=str(SCRATCH / "shape"), device="meta"))
+subject = Subject(str(SCRATCH / "shape"), device="meta")
 subject.model = model = subject.skeleton.to(subject.dtype).eval().requires_grad_(False)
 transformers.logging.set_verbosity_error()
 weights = sum(each.nbytes for each in model.parameters())

@@ -9,10 +9,11 @@ from workspacebench.families.catalog import FAMILIES
 from workspacebench.readers.adapter_files import save_adapter
 from workspacebench.readers.catalog import open_reader
 from workspacebench.subject.capture import capture
-from workspacebench.subject.injection import injected
+from workspacebench.subject.injection import injecting
 from workspacebench.subject.requests import CaptureRequest
 from workspacebench.subject.spec import SubjectSpec
 from workspacebench.subject.subject import open_subject
+from workspacebench.subject.tracing import traced
 
 arguments = parser(__doc__)
 arguments.add_argument("--items", type=int, default=30)
@@ -41,8 +42,8 @@ def alone(reader, row):
     ids, injection = reader.carrier(vectors[row], layers[row])
     model, given = subject.model, torch.tensor([ids], device=subject.input_device)
     with reader.engine._adapters.on():
-        with injected(subject, [injection], [0]):
-            cache = model(input_ids=given[:, :-1] if injection.block is None else given, logits_to_keep=1)
+        opening = given[:, :-1] if injection.block is None else given
+        cache = traced(subject, injecting([injection], [0]), head=True, input_ids=opening, logits_to_keep=1)
         if injection.block is not None:
             # The patched token is the last, so its prediction opens the text.
             given = torch.cat([given, cache.logits[:, -1].argmax(dim=1, keepdim=True)], dim=1)
@@ -63,7 +64,7 @@ for name, options in (
     ("patchscopes", {}),
     ("oracle", {"checkpoint": SCRATCH / "oracle", "scale": 10, "max_tokens": 48}),
 ):
-    reader, _ = open_reader(name, subject, options | {"temperature": 0})
+    reader = open_reader(name, subject, options | {"temperature": 0})
     reader.read(vectors[:1], layers[:1])
     rows = range(0, len(layers), len(layers) // arguments.alone + 1)
     batched, readouts = timed(lambda reader=reader: reader.read(vectors, layers))

@@ -17,7 +17,7 @@ from workspacebench.datasets.bank import read_items
 from workspacebench.datasets.frozen import Manifest
 from workspacebench.fitting.harness import FitSettings
 from workspacebench.fitting.jlens import fit_jlens
-from workspacebench.solvers.session import Session
+from workspacebench.subject.subject import Subject
 
 ITEMS = [
     {"id": f"i{n}", "prompt": f"{'easy' if n < 15 else 'hard'} {n} is of the", "answer": "right", "targets": f"t{n}x"}
@@ -32,7 +32,7 @@ def adapt(tiny, tmp_path, monkeypatch):
     async def rollouts(self, ids, sampling):
         return [" right" if "easy" in self.subject.tokenizer.decode(ids) else " no"] * sampling.rollouts
 
-    monkeypatch.setattr(Session, "rollouts", rollouts)
+    monkeypatch.setattr(Subject, "rollouts", rollouts)
     for family in ("basic_readout", "multilingual"):
         write_jsonl(tmp_path / "mine" / f"{family}.jsonl", ITEMS)
 

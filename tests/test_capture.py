@@ -5,9 +5,9 @@ import random
 import pytest
 import torch
 import transformers
-from workspacebench.readers.logit import LogitLens
 
 from workspacebench._util.errors import BenchError
+from workspacebench.readers.linear import LogitLens
 from workspacebench.readers.reading import read_job
 from workspacebench.subject.capture import capture
 from workspacebench.subject.memory import Budget

@@ -13,7 +13,7 @@ from tests.tiny_models import QWEN_TEMPLATE, make_tokenizer, real_shape
 from workspacebench import TextReadout, register_reader
 from workspacebench._util.errors import BenchError
 from workspacebench.subject import capture
-from workspacebench.subject.spec import DEFAULT_PARAMETERS, SubjectSpec
+from workspacebench.subject.spec import DEFAULT_PARAMETERS
 from workspacebench.subject.subject import Subject
 
 
@@ -65,14 +65,14 @@ def test_a_hub_that_does_not_answer_gives_a_message(monkeypatch):
         monkeypatch.setattr("huggingface_hub.constants.HUGGINGFACE_CO_URL_TEMPLATE", template)
         monkeypatch.setattr("time.sleep", lambda seconds: None)
         with pytest.raises(BenchError, match=r"Cannot load the subject .*\n.*connection"):
-            Subject(SubjectSpec(name="owner/model"))
+            Subject("owner/model")
 
 
 def test_the_real_shape_has_the_known_size_and_its_batches_fit_an_80_gb_card(tmp_path, monkeypatch):
     real_shape().save_pretrained(tmp_path)
     make_tokenizer(bos=False, template=QWEN_TEMPLATE).save_pretrained(tmp_path)
     monkeypatch.setattr("workspacebench.subject.memory.capacity", lambda device: 79 * 2**30)
-    subject = Subject(SubjectSpec(name=str(tmp_path), device="meta"))
+    subject = Subject(str(tmp_path), device="meta")
     assert (subject.skeleton.num_parameters(), subject.dtype) == (DEFAULT_PARAMETERS, torch.bfloat16)
     # 48 linear-attention states of 48 x 128 x 128 floats, against 64 KiB of keys and values a token.
     assert subject.row_cost == 128 + 48 * 48 * 128 * 128 * 4 // 2**16

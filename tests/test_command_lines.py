@@ -106,16 +106,18 @@ import inspect_ai, anyio.streams.file  # which nnsight would have broken
     assert done.returncode == 0, done.stderr
 
 
-def test_a_program_that_ends_in_the_middle_of_a_batch_exits_cleanly():
-    script = """
-import threading, torch
-from workspacebench.subject.worker import worker
-began = threading.Event()
-def endless(requests, layer=torch.nn.Linear(500, 500)):
+def test_a_program_that_ends_in_the_middle_of_a_batch_exits_cleanly(tiny):
+    script = f"""
+import asyncio, threading, torch, transformers, workspacebench
+transformers.logging.disable_progress_bar()
+subject, began = workspacebench.Subject({tiny("llama")!r}), threading.Event()
+def endless(requests):
     while True:
-        layer(torch.ones(500, 500))
+        subject.model(torch.ones(50, 50, dtype=torch.long))
         began.set()
-worker().submit(endless, 0)
+async def start():
+    subject.worker.submit(endless, 0)
+asyncio.run(start())
 began.wait()
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=120)

@@ -116,7 +116,7 @@ def test_a_class_that_is_too_small_is_refused(random):
 def test_a_token_direction_is_the_heads_row_times_the_gain_carried_back(subject_of, tmp_path, architecture):
     subject = subject_of(architecture)
     matrices = published_layout(tmp_path / "lens.pt")
-    reader, _ = open_reader("jlens", subject, {"checkpoint": tmp_path / "lens.pt"})
+    reader = open_reader("jlens", subject, {"checkpoint": tmp_path / "lens.pt"})
     gain = subject.unembedding.norm.weight + (architecture == "qwen3.5")
     expected = (subject.model.get_output_embeddings().weight[[5, 9]] * gain) @ matrices[2]
     assert torch.allclose(reader.direction([5, 9], 2), expected, atol=1e-3)
@@ -126,7 +126,7 @@ def test_a_token_direction_is_the_heads_row_times_the_gain_carried_back(subject_
 def test_bridge_swap_moves_the_answer_only_along_a_direction_that_is_used(subject_of, planted):
     """At the last layer, a token's own direction is used for certain."""
     subject = subject_of("llama")
-    reader, _ = open_reader("logit", subject, {})
+    reader = open_reader("logit", subject, {})
     if not planted:
         noise = torch.randn(3_000, subject.width, generator=torch.Generator().manual_seed(0))
         reader.direction = lambda features, layer: noise[features]

@@ -99,7 +99,7 @@ def test_a_tuned_lens_lowers_the_kl_that_it_reports(subject_of):
     figures = stored["provenance"]["held_out"]
     assert figures == pytest.approx({name: np.mean(each) for name, each in divergences.items()}, rel=1e-3)
     assert figures["kl"] < figures["logit_lens_kl"]
-    assert open_reader("tuned", subject, {})[0].layers == [1, 3]
+    assert open_reader("tuned", subject, {}).layers == [1, 3]
 
 
 def test_a_template_is_the_whitened_mean_before_its_word(subject_of, tmp_path):
@@ -119,7 +119,7 @@ def test_a_template_is_the_whitened_mean_before_its_word(subject_of, tmp_path):
     expected = [inverse @ (np.mean(before[word], axis=0) - np.mean(everything, axis=0)) for word in ("the", "of the")]
     torch.testing.assert_close(stored["templates"][0].double(), torch.tensor(np.array(expected)), rtol=0.01, atol=1e-3)
 
-    reader, _ = open_reader("template", subject, {})
+    reader = open_reader("template", subject, {})
     vector = torch.tensor(np.mean(everything, axis=0) + expected[1]).float()
     (readout,) = reader.read(vector[None], [2])
     assert (readout.tokens, readout.scores[0]) == (("of the", "the"), pytest.approx(1, abs=1e-3))
@@ -129,7 +129,7 @@ def test_a_fitted_sae_explains_the_variance_that_it_reports(subject_of):
     subject = subject_of("llama")
     stored = load_torch(fit("sae", subject, layers=[2], features=128, active=16))
     vectors = stream_of(subject, passages_for(subject, str(DEFAULT_CORPUS), 64, 24)[-4:], [2])[0]
-    features = open_reader("sae", subject, {})[0].encode(vectors, 2)
+    features = open_reader("sae", subject, {}).encode(vectors, 2)
     error = features @ stored["decoder.weight"].T + stored["b_dec"] - vectors
     explained = 1 - error.pow(2).sum() / (vectors - vectors.mean(dim=0)).pow(2).sum()
     assert stored["provenance"]["held_out"]["explained"] == pytest.approx(float(explained), abs=1e-3)

@@ -3,7 +3,6 @@
 import json
 
 import pytest
-from workspacebench.solvers.session import Session
 
 from tests.helpers import cli, metrics, outcomes, write_jsonl
 from workspacebench._util.errors import BenchError
@@ -11,6 +10,7 @@ from workspacebench.core.logs import stored_case
 from workspacebench.datasets.sampling import in_seeded_order
 from workspacebench.families.banks import load_bank
 from workspacebench.families.catalog import FAMILIES
+from workspacebench.subject.subject import Subject
 
 ITEMS = [{"id": str(it), "prompt": f"Item {it}:", "answer": "yes", "targets": f"word{it}"} for it in range(90)]
 
@@ -24,7 +24,7 @@ def bank(tmp_path, monkeypatch):
         return [" no" if number % 3 else " yes"] * 10
 
     asked = []
-    monkeypatch.setattr(Session, "rollouts", rollouts)
+    monkeypatch.setattr(Subject, "rollouts", rollouts)
     return str(write_jsonl(tmp_path / "bank" / "basic_readout.jsonl", ITEMS).parent), asked
 
 
@@ -60,7 +60,7 @@ def test_a_sweep_keeps_the_same_items_for_each_reader_and_a_rerun_does_nothing(b
 def test_a_sweep_that_broke_off_goes_on_to_the_same_items(bank, tiny, monkeypatch):
     folder, asked = bank
     command = ("run", "basic_readout", "--readers", "logit", "--subject", tiny("qwen3.5"), "-T", f"bank={folder}")
-    working = Session.rollouts
+    working = Subject.rollouts
 
     async def breaking(self, ids, sampling):
         if len(set(asked)) >= 9:
@@ -68,7 +68,7 @@ def test_a_sweep_that_broke_off_goes_on_to_the_same_items(bank, tiny, monkeypatc
         return await working(self, ids, sampling)
 
     with monkeypatch.context() as patch:
-        patch.setattr(Session, "rollouts", breaking)
+        patch.setattr(Subject, "rollouts", breaking)
         cli(*command, "--keep", 8, succeeds=False)
     finished = set(asked[:8])
     asked.clear()

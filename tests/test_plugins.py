@@ -7,7 +7,7 @@ import pytest
 import workspacebench
 from tests.test_capture import hooked
 from workspacebench._util.errors import BenchError
-from workspacebench.readers.catalog import open_reader
+from workspacebench.readers.reading import read_job
 from workspacebench.solvers.sources import reader_summaries
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "nearest_embedding"
@@ -67,9 +67,9 @@ def test_a_file_imports_its_neighbours_whose_edits_make_a_new_run_and_its_errors
     (tmp_path / "neighbour.py").write_text("ZERO = 0")
     (tmp_path / "lens.py").write_text("from neighbour import ZERO\n\ndef mine(vectors, layers):\n    return 1 / ZERO")
     name = f"{tmp_path / 'lens.py'}@mine"
-    _, before = open_reader(name, qwen, {})
+    before = read_job(qwen, name, {}).identity
     (tmp_path / "neighbour.py").write_text("ZERO = 0.0")
-    assert open_reader(name, qwen, {})[1] != before
+    assert read_job(qwen, name, {}).identity != before
     with pytest.raises(BenchError, match=r"ZeroDivisionError: .*lens\.py, line 4"):
         workspacebench.read("a", name, subject=qwen.name)
 

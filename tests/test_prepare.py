@@ -3,7 +3,6 @@
 import asyncio
 
 import pytest
-from workspacebench.solvers.session import Session
 
 from tests.scripted_judge import Fault, Script
 from workspacebench.core.items import Item
@@ -15,6 +14,7 @@ from workspacebench.solvers.arguments import TaskArguments
 from workspacebench.solvers.lens import Lens
 from workspacebench.solvers.sources.subject import SubjectSource
 from workspacebench.subject.spec import SubjectSpec
+from workspacebench.subject.subject import Subject
 
 HOP = Item(
     id="hop",
@@ -54,7 +54,7 @@ def prepare(tiny, monkeypatch):
             assert not text.endswith(" ")
             return replies if isinstance(replies, list) else next(each for key, each in replies.items() if key in text)
 
-        monkeypatch.setattr(Session, "rollouts", rollouts)
+        monkeypatch.setattr(Subject, "rollouts", rollouts)
         monkeypatch.setattr(roles, "role_model", lambda role, default: script.model())
         lens = Lens(subject=SubjectSpec(name=tiny("qwen3.5")), reader="none")
         arguments = TaskArguments(judge="model" if script else "lexical", **arguments)

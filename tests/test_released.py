@@ -107,7 +107,9 @@ def test_an_oracle_lens_reads_and_its_stages_are_not_trained_again(subject):
 
 
 def test_cached_rollouts_and_activations_spare_the_subject(run, subject, captured, monkeypatch):
-    monkeypatch.setattr("workspacebench.solvers.session.generate", lambda *_: pytest.fail("the subject ran again"))
+    monkeypatch.setattr(
+        "workspacebench.subject.generation._generate_batch", lambda *_: pytest.fail("the subject ran again")
+    )
     settings = {"items": 2, "gate": False, "layers": 1, "roles": {"grader": Script().model()}, "log_dir": "again"}
     log = run("hallucination", "logit", subject=subject, **settings)
     assert captured == []

@@ -10,8 +10,8 @@ from workspacebench.core.items import Item
 from workspacebench.core.layers import GRID, at_same_depth, parse_layers
 from workspacebench.core.sites import Site
 from workspacebench.subject.locating import locate
+from workspacebench.subject.origins import StoredModel
 from workspacebench.subject.rendering import Renderer
-from workspacebench.subject.spec import SubjectSpec
 from workspacebench.subject.subject import Subject
 from workspacebench.subject.vocabulary import Vocabulary
 
@@ -125,22 +125,22 @@ def test_bad_layers_are_refused(given):
 
 def test_a_subject_that_cannot_fit_is_refused_before_any_download(monkeypatch):
     monkeypatch.setattr("workspacebench.subject.memory.capacity", lambda device: 24 * 2**30)
-    monkeypatch.setattr(Subject, "_find_revision", lambda self: pytest.fail("the hub was asked"))
+    monkeypatch.setattr(StoredModel, "_find_commit", lambda *_: pytest.fail("the hub was asked"))
     with pytest.raises(BenchError, match=r"needs about 55 GiB in bfloat16.*24 GiB.*smaller subject"):
-        Subject(SubjectSpec(dtype="bfloat16"))
+        Subject(dtype="bfloat16")
 
 
 def test_any_other_subject_is_sized_from_its_configuration(tiny, monkeypatch):
     monkeypatch.setattr("workspacebench.subject.memory.capacity", lambda device: 1000)
     with pytest.raises(BenchError, match="No weights were downloaded"):
-        Subject(SubjectSpec(name=tiny("llama")))
+        Subject(tiny("llama"))
 
 
 def test_a_folders_revision_survives_a_copy_and_not_an_edit(tiny, subject_of, tmp_path):
     copy = shutil.copytree(tiny("llama"), tmp_path / "copy")
-    assert Subject(SubjectSpec(name=str(copy))).revision == subject_of("llama").revision
+    assert Subject(str(copy)).revision == subject_of("llama").revision
     (copy / "model.safetensors").write_bytes((copy / "model.safetensors").read_bytes()[:-1] + b"!")
-    assert Subject(SubjectSpec(name=str(copy))).revision != subject_of("llama").revision
+    assert Subject(str(copy)).revision != subject_of("llama").revision
 
 
 def test_a_template_that_prints_the_date_gets_a_fixed_one():

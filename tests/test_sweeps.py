@@ -25,7 +25,6 @@ from workspacebench.families.banks import load_bank
 from workspacebench.families.catalog import FAMILIES
 from workspacebench.reporting.report import build_report
 from workspacebench.workflows.estimate import estimate
-from workspacebench.workflows.lenses import entrants
 from workspacebench.workflows.plan import Sweep
 from workspacebench.workflows.prices import find_prices
 
@@ -246,7 +245,7 @@ def hashing(vectors, layers):
 def test_the_real_calls_lie_within_the_estimate(tiny, loopback, tmp_path, reader, families):
     published_layout(lens := tmp_path / "lens.pt")
     arguments = {"gate": False, "items": 2, "reference": str(lens), "layers": "0,2"}
-    planned = Sweep(entrants(reader, tiny("qwen3.5"), {}), families.split(), arguments, {})
+    planned = Sweep.of(reader, families.split(), tiny("qwen3.5"), {}, {}, arguments)
     forecasts, unpriced = estimate(planned, None)
     assert (loopback.bodies, unpriced) == ([], [JUDGE])
     options = [part for name, value in arguments.items() for part in ("-T", f"{name}={value}")]

@@ -19,7 +19,7 @@ from tests.checkpoints import (
 )
 from workspacebench import read
 from workspacebench._util.errors import BenchError
-from workspacebench.readers import nla, oracle, verbalizer
+from workspacebench.readers import engines, nla, oracle
 from workspacebench.readers.catalog import open_reader
 from workspacebench.readers.checkpoints import Published
 from workspacebench.readers.patchscopes import PROMPT
@@ -41,7 +41,7 @@ def folders(subject_of, tmp_path_factory):
 
 
 def texts(subject, name, layers, vectors=VECTORS, **options):
-    reader, _ = open_reader(name, subject, GREEDY | options)
+    reader = open_reader(name, subject, GREEDY | options)
     return [each.samples[0] for each in reader.read(vectors, layers)]
 
 
@@ -125,7 +125,7 @@ def test_the_nla_equals_the_merged_model_with_its_rl_adapter(qwen, folders, name
     "text", ["a <explanation> It. </explanation> b", "<explanation>It.", "It.</explanation>", "It.<|im_end|>"]
 )
 def test_either_explanation_tag_may_be_absent(qwen, folders, text):
-    assert open_reader("nla", qwen, {"checkpoint": folders["nla"]})[0].parse(text) == "It."
+    assert open_reader("nla", qwen, {"checkpoint": folders["nla"]}).parse(text) == "It."
 
 
 @pytest.mark.parametrize(
@@ -177,7 +177,7 @@ def test_capture_never_runs_through_an_adapter(qwen, folders):
     request = CaptureRequest([5, 6, 7, 8], [0, 3], [1, 3])
     ((_, (before,)),) = capture(qwen, [request])
     modules = dict(qwen.model.named_modules())
-    reader, _ = open_reader("oracle", qwen, GREEDY | {"checkpoint": folders["oracle"]})
+    reader = open_reader("oracle", qwen, GREEDY | {"checkpoint": folders["oracle"]})
     for _ in reader.write(VECTORS, [1] * 6, ["a"] * 6):
         ((_, (between,)),) = capture(qwen, [request])
         assert torch.equal(between, before)
@@ -205,7 +205,7 @@ def test_a_cells_sample_depends_on_the_seed_and_not_on_its_company(qwen, tmp_pat
 
 
 def test_a_crash_loses_only_the_batch_in_progress(qwen, monkeypatch):
-    job, generate, written = read_job(qwen, "patchscopes", {"max_tokens": 4}), verbalizer.generate, []
+    job, generate, written = read_job(qwen, "patchscopes", {"max_tokens": 4}), engines.generate, []
     request = CaptureRequest([5, 6, 7, 8], [0, 1, 2], [1, 2, 3])
 
     def crashing(subject, requests):
@@ -215,7 +215,7 @@ def test_a_crash_loses_only_the_batch_in_progress(qwen, monkeypatch):
                 raise KeyboardInterrupt
             yield from generate(subject, [each])
 
-    monkeypatch.setattr(verbalizer, "generate", crashing)
+    monkeypatch.setattr(engines, "generate", crashing)
     with pytest.raises(KeyboardInterrupt):
         list(job([request]))
     ((_, (resumed,)),) = job([request])
@@ -237,12 +237,12 @@ def test_only_the_needed_files_of_a_hub_repository_are_fetched(qwen, folders, mo
 
 
 def test_the_published_oracle_is_known_by_its_hash_whatever_lies_beside_it(qwen, folders, monkeypatch):
-    sha256 = open_reader("oracle", qwen, {"checkpoint": folders["oracle"]})[1]["checkpoint_sha256"]
+    sha256 = open_reader("oracle", qwen, {"checkpoint": folders["oracle"]}).identity["checkpoint_sha256"]
     monkeypatch.setitem(oracle.PUBLISHED, "oracle-sft", Published("a/b", "c", "d", sha256))
     monkeypatch.setattr(oracle, "PUBLISHED_CARRIER", oracle.PUBLISHED_CARRIER.model_copy(update={"layers": [2]}))
     with pytest.raises(BenchError, match=r"fitted on Qwen/Qwen3\.6-27B"):
         open_reader("oracle-sft", qwen, {"checkpoint": folders["oracle"]})
-    _, identity = open_reader("oracle-sft", qwen, {"checkpoint": folders["oracle"], "other_subject": True})
+    identity = open_reader("oracle-sft", qwen, {"checkpoint": folders["oracle"], "other_subject": True}).identity
     assert identity["carrier"]["alpha"] == 16_000
     assert (nla.WARM_START, nla.RL_ADAPTER) == (WARM_START, RL_ADAPTER)
 

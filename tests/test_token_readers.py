@@ -27,7 +27,7 @@ def top_tokens(subject, vector):
 
 
 def read(subject, name, layers=LAYERS, **options):
-    return open_reader(name, subject, options)[0].read(VECTORS, layers)
+    return open_reader(name, subject, options).read(VECTORS, layers)
 
 
 def test_the_r_lens_uses_the_standard_formula_and_is_not_taken_for_a_j_lens(qwen, tmp_path):
@@ -70,7 +70,7 @@ def templates(qwen, tmp_path):
 
 
 def test_templates_are_ranked_by_cosine_and_only_used_layers_are_read(qwen, tmp_path, templates):
-    reader, _ = open_reader("template", qwen, {"checkpoint": tmp_path})
+    reader = open_reader("template", qwen, {"checkpoint": tmp_path})
     for readout, vector, layer in zip(reader.read(VECTORS[:3], LAYERS[:3]), VECTORS, LAYERS, strict=False):
         cosines, rows = torch.cosine_similarity(templates[0][3 - layer], vector[None]).topk(10)
         assert list(readout.tokens) == [templates[1][row] for row in rows]
@@ -140,7 +140,7 @@ LAYOUTS = {
 def test_each_sae_layout_is_encoded_by_its_own_rule(qwen, tmp_path, layout):
     write, encode = LAYOUTS[layout]
     (tmp_path / "labels.json").write_text(json.dumps({each: f"Ġlabel {each}" for each in range(FEATURES)}))
-    reader, _ = open_reader("sae", qwen, {"checkpoint": write(tmp_path), "labels": tmp_path / "labels.json"})
+    reader = open_reader("sae", qwen, {"checkpoint": write(tmp_path), "labels": tmp_path / "labels.json"})
     assert reader.layers == [2]
     for readout, vector in zip(reader.read(VECTORS, [2] * 6), VECTORS, strict=True):
         strengths, features = encode(vector).topk(10)

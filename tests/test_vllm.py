@@ -12,7 +12,6 @@ from workspacebench import read
 from workspacebench._util.errors import BenchError
 from workspacebench.cli.main import main
 from workspacebench.readers.catalog import open_reader
-from workspacebench.subject.spec import SubjectSpec
 from workspacebench.subject.subject import Subject
 
 LAYERS = [1, 2] * 3
@@ -45,15 +44,13 @@ def server(qwen, options, monkeypatch):
 
 
 def remote(subject, options, server, vectors=VECTORS, layers=LAYERS):
-    return open_reader("oracle", subject, options | {"engine": "vllm", "engine_url": server.url})[0].read(
-        vectors, layers
-    )
+    return open_reader("oracle", subject, options | {"engine": "vllm", "engine_url": server.url}).read(vectors, layers)
 
 
 def test_the_server_gives_the_greedy_text_of_transformers_concurrently(qwen, options, server):
     server.together = threading.Barrier(len(LAYERS))
-    unloaded = Subject(SubjectSpec(name=qwen.name))
-    local = open_reader("oracle", qwen, options)[0].read(VECTORS, LAYERS)
+    unloaded = Subject(qwen.name)
+    local = open_reader("oracle", qwen, options).read(VECTORS, LAYERS)
     assert remote(unloaded, options, server) == local
     assert len(set(local)) > 2
     assert "model" not in vars(unloaded)

@@ -2,6 +2,7 @@
 
 import inspect
 import pkgutil
+from dataclasses import fields
 from importlib.metadata import entry_points
 
 import workspacebench
@@ -44,7 +45,7 @@ def _names():
     yield from (f"task {name}" for name in (*FAMILIES, *BENCHMARKS))
     yield from (f"-T {name}" for name in TaskArguments.model_fields)
     yield from _parameters("task hidden_concept", investigation.hidden_concept)
-    yield from (f"-M {name}" for name in (*Lens.model_fields, *SubjectSpec.model_fields))
+    yield from (f"-M {name}" for name in (*(each.name for each in fields(Lens)), *SubjectSpec.model_fields))
     yield from (f"reader {name}" for name in reader_summaries() if name not in READERS or _is_built_in(name))
     for name in filter(_is_built_in, READERS):
         yield from (f"reader {name} {each}" for each in inspect.signature(_factory(name)).parameters)
@@ -54,7 +55,8 @@ def _names():
     yield from _parameters("tools.read_subject", read_subject)
     for name in workspacebench.__all__:
         yield f"python {name}"
-        if not getattr(found := getattr(workspacebench, name), "_is_protocol", False):
+        found = getattr(workspacebench, name)
+        if not getattr(found, "_is_protocol", False) and found is not workspacebench.BenchError:
             yield from _parameters(f"python {name}", found)
     yield from (f"entry point {each.group}" for each in entry_points(name="workspacebench"))
 

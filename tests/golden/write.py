@@ -24,9 +24,8 @@ from tests.test_oracle_training import TINY
 from tests.tiny_models import BOS_TEMPLATE
 from workspacebench.fitting.harness import FitSettings
 from workspacebench.fitting.oracle.fit import fit_oracle
-from workspacebench.solvers.session import Session
 from workspacebench.subject.spec import SubjectSpec
-from workspacebench.subject.subject import open_subject
+from workspacebench.subject.subject import Subject, open_subject
 
 SUBJECT = ("--subject", "subject")
 LENSES = {
@@ -86,7 +85,7 @@ def write_bank():
     async def rollouts(self, ids, sampling):
         return [" lightning"] * 10
 
-    Session.rollouts = rollouts
+    Subject.rollouts = rollouts
     cli("adapt", "basic_readout", *SUBJECT, "--out", "bank", "--judge", "lexical")
     shutil.rmtree("bank/logs")
 

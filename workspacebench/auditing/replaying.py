@@ -40,7 +40,7 @@ class Replayer:
         self._layers = self._job.layers(layers)
         reader = self._job.name
         # A reader that cannot be hashed can add to no earlier audit.
-        unique = {"unique": each for each in self._job.reuse_guard}
+        unique = {"unique": self._job.reuse_guard} if self._job.reuse_guard else {}
         self.characters_per_batch = _CHARACTERS_PER_TOKEN * subject.capture_budget.size
         self.identity = {
             "subject": subject.name,

@@ -8,6 +8,7 @@ import os
 import pkgutil
 import shlex
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,8 @@ from workspacebench.subject.spec import DEFAULT_SUBJECT, SMALL_SUBJECT
 from workspacebench.workflows import fit as fitting
 from workspacebench.workflows import read as reading
 
+_Command = Callable[..., None]
+
 _subject = click.option("--subject", default=DEFAULT_SUBJECT, show_default=True, help="A hub id or a folder.")
 _as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 _layers = click.option(
@@ -29,7 +32,7 @@ _layers = click.option(
 )
 
 
-def _assignments(*names: str, help: str) -> Any:
+def _assignments(*names: str, help: str) -> Callable[[_Command], _Command]:
     splits = "-M" in names or "-T" in names
     return click.option(
         *names,

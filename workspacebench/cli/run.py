@@ -31,7 +31,7 @@ def run_command(
             raise BenchError(f"Both --{name} and -T {name}= are given. Drop one.")
     TaskArguments.parse(task_args)
     names = [name for each in families for name in each.split(",") if name]
-    shared = task_args | {"subject": subject, "model_args": model_args, "model_roles": roles}
+    shared: dict[str, Any] = task_args | {"subject": subject, "model_args": model_args, "model_roles": roles}
     if only_estimate:
         _print_estimate(estimate(readers, names, model_cost_config=cost_file, **shared))
     else:

@@ -1,8 +1,9 @@
 """Every family's declaration. docs/families.md describes them."""
 
 from workspacebench.families import association, basic, computational, faithfulness, multi_token, safety
+from workspacebench.families.declaration import Declaration
 
-FAMILIES = {
+FAMILIES: dict[str, Declaration] = {
     family.name: family
     for module in (basic, multi_token, computational, safety, association, faithfulness)
     for family in module.FAMILIES

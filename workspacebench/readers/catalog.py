@@ -94,6 +94,7 @@ def require_activation_reader(reader: object) -> None:
 def open_reader(reader: ReaderLike, subject: "Subject", options: Mapping[str, Any]) -> Any:
     """Return the reader, built for `subject`. A built-in one remembers how it was asked for, as `loaded_as`."""
     require_activation_reader(reader)
+    found: Any
     name, found = (reader, _find(reader)) if isinstance(reader, str) else (plugins.name_of(reader), reader)
     with blaming(f"The reader {name} cannot be built:"):
         if inspect.isclass(found) or not hasattr(found, "read"):
@@ -126,7 +127,7 @@ def subject_for(reader: object, subject: Any) -> Any:
 
 def _find(name: str) -> Any:
     factory = READERS[name].factory if name in READERS else plugins.load(name)
-    return pkgutil.resolve_name(factory) if is_built_in(name) else factory
+    return pkgutil.resolve_name(str(factory)) if is_built_in(name) else factory
 
 
 def _build(name: str, factory: Any, subject: "Subject", options: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:

@@ -12,7 +12,7 @@ Init = TypeVar("Init", bound=Callable[..., None])
 
 
 def checked(init: Init) -> Init:
-    validated = validate_call(init, config=ConfigDict(arbitrary_types_allowed=True, coerce_numbers_to_str=True))
+    validated = validate_call(config=ConfigDict(arbitrary_types_allowed=True, coerce_numbers_to_str=True))(init)
 
     @wraps(init)
     def build(reader: Any, /, *arguments: Any, **options: Any) -> None:

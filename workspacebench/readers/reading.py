@@ -42,6 +42,7 @@ class ReadJob:
         self.subject = subject
         self.reader = open_reader(reader, subject, options)
         self.name: str
+        self._options: Mapping[str, Any]
         self.name, self._options = getattr(self.reader, "loaded_as", None) or (
             reader if isinstance(reader, str) else name_of(reader),
             options,

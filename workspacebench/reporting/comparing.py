@@ -94,7 +94,7 @@ def compare(scorings: Sequence[Scoring], readers: tuple[str, str], notes: list[s
         if label not in labels:
             raise unknown("reader's label", label, labels)
     usable, obstacles = with_current_lenses(scorings, []), []
-    pairs: dict[object, _Pair] = {}
+    pairs: dict[tuple[tuple[str, str], str], _Pair] = {}
     for name in (family.name for family in families_of(usable)):
         first, second = (
             [each for each in usable if (each.row.family, each.row.reader) == (name, it)] for it in readers

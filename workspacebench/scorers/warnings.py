@@ -23,6 +23,6 @@ def own_warnings(results: Sequence[Result], *, null: float | None, on_topic: flo
     if strays := sum(result.stray_positions > 0 for result in read):
         yield f"The file has readouts at positions outside the family's sites, for {strays} of {len(read)} items."
     if edited := sum(result.edit is not None for result in results):
-        yield f"{edited} of {len(results)} samples are not the bank's items as they stand, so this is not the bank's score."
+        yield f"{edited} of {len(results)} samples were edited or added, so this is not the bank's score."
     if on_topic is not None and on_topic < _LOW_ON_TOPIC:
         yield f"Only {on_topic:.0%} of the readouts are on topic, and a readout that is not can never be wrong."

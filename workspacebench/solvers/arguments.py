@@ -28,7 +28,7 @@ class TaskArguments(BaseModel):
     reference: _Place | None = None
 
     @classmethod
-    def parse(cls, given: dict[str, Any]) -> TaskArguments:
+    def parse(cls, given: dict[str, Any]) -> "TaskArguments":
         for name in given.keys() - cls.model_fields.keys():
             if name in ("reader", "subject", "checkpoint", "path", "shuffle", "label"):
                 raise BenchError(

@@ -36,6 +36,8 @@ class Lens:
     options: dict[str, Any] = field(default_factory=dict)
     instance: Any = None
     """This is the reader itself, if it was not given by name."""
+    may_be_kept: bool = False
+    """Its task goes to the user, who may train the subject before running it."""
 
     @classmethod
     def of(cls, reader: ReaderLike, subject: Any, arguments: dict[str, Any]) -> "Lens":

@@ -29,7 +29,7 @@ def prepare(source: Source) -> Solver:
 
         state.metadata = source.grading.model_dump() | state.metadata | {"family": source.family.name}
         case = cases.get(state.metadata.get(ITEM_KEY, ""))
-        item = item_of(state, case and case.item, source.family)
+        item = item_of(state, case.item if case else None, source.family)
         if case is None or item != case.item:
             case = source.edited(item, in_full=case is None or case.in_full)
         case = await source.prepare(case)

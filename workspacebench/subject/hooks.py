@@ -1,6 +1,6 @@
 """The one place that sets raw torch hooks. Reading and editing the residual stream goes through nnsight, in `tracing`.
 
-nnsight serves one forward pass, and must be asked for modules in the order in which they run. These uses cannot do that:
+nnsight serves one forward pass, and must be asked for modules in the order in which they run. That rules these out:
 
 - Shared prefixes, the Jacobian's constant opening and the R-lens's rules each wrap hundreds of modules inside the
   blocks, whose order differs between architectures.

@@ -50,7 +50,9 @@ class StoredModel:
         self._source = str(Path(base).expanduser()) if base.startswith("~") else base
         self._folders = [each for each in (Path(self._source), self._adapter) if each and each.is_dir()]
         # transformers' own default would stop to ask at the terminal.
-        self._pin = {"trust_remote_code": False} | {key: self._options[key] for key in _HUB_OPTIONS & {*self._options}}
+        self._pin: dict[str, Any] = {"trust_remote_code": False} | {
+            key: self._options[key] for key in _HUB_OPTIONS & {*self._options}
+        }
         if base == DEFAULT_SUBJECT:
             self._room_beside(DEFAULT_PARAMETERS)
         try:
@@ -183,7 +185,7 @@ class LoadedModel:
         table = model.get_input_embeddings().weight
         if len(tokenizer) > len(table):
             raise BenchError(
-                f"The tokenizer has {len(tokenizer):,} tokens, and the model only {len(table):,}. Give its own tokenizer."
+                f"The tokenizer has {len(tokenizer):,} tokens, and the model only {len(table):,}. Give its own."
             )
         self.name: str = name or model.name_or_path or type(model).__name__
         self.skeleton, self.tokenizer, self.config = model, tokenizer, model.config

@@ -1,6 +1,7 @@
 """One Inspect task for each family."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
@@ -87,7 +88,7 @@ def make_task(
         **task_args: What `-T` takes, such as `items`, `layers` and `gate`.
     """
     declared, arguments = find_family(family), TaskArguments.parse(task_args)
-    lens = Lens.of(reader, subject, dict(model_args or {}))
+    lens = replace(Lens.of(reader, subject, dict(model_args or {})), may_be_kept=True)
     return build_task(declared, lens, model_of(lens), arguments)
 
 

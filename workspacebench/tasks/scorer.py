@@ -77,7 +77,7 @@ def rubric(
     """
     # A log holds only the name of a user's family, which is all that Inspect passes when it scores again.
     own = find_family(family) if family and not (isinstance(family, str) and family.isidentifier()) else None
-    own_hash = own and rubric_hash(own.rubric, own.name)
+    own_hash = rubric_hash(own.rubric, own.name) if own else None
 
     async def score(state: TaskState, target: Target) -> Score:
         with plain_errors("score"):

@@ -34,7 +34,7 @@ def fit(
 ) -> Path:
     """Fit `jlens`, `rlens`, `tuned`, `template`, `sae` or `oracle`, and return where it is stored.
 
-    The arguments are the options of `workspacebench fit`, which docs/fitting.md describes, and `changes` is its `--set`.
+    The arguments are the options of `workspacebench fit`, which docs/fitting.md describes. `changes` is `--set`.
     Without `out`, the result becomes the subject's default for that reader. A fit that stopped goes on where it was.
     """
     if reader not in FITTERS:

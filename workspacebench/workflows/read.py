@@ -30,7 +30,7 @@ def load_reader(reader: ReaderLike, subject: "str | Path | Subject | None" = Non
 
 
 @overload
-def read(text: str, reader: ReaderLike, **options: Any) -> Cells: ...  # type: ignore[overload-overlap]
+def read(text: str, reader: ReaderLike, **options: Any) -> Cells: ...
 @overload
 def read(text: Sequence[str], reader: ReaderLike, **options: Any) -> Grids: ...
 def read(

@@ -48,7 +48,7 @@ class SubjectSource(Source):
         self.arguments = arguments
         # A model in memory may have been trained since it had that name.
         self._is_native = bank.made_for in (subject.revision, *[subject.name] * (not subject.is_in_memory))
-        self._bank = bank
+        self._bank, self._may_be_kept = bank, lens.may_be_kept
         fitted = [self._fitted(item, is_native=self._is_native) for item in bank.items]
         self.drawing = Drawing(fitted, arguments.seed, family.rubric)
         self.cases = self.drawing.cases(arguments.items, all_in_full=arguments.keep is not None)
@@ -110,7 +110,7 @@ class SubjectSource(Source):
         return case.model_copy(update={"edit": items_hash([item])[:12]})
 
     def require_unchanged(self) -> None:
-        if self.subject.open().revision != self.run.revision:
+        if self._may_be_kept and self.subject.open().revision != self.run.revision:
             raise BenchError(f"{self.subject.name} has changed since this task was made. Make the task again.")
 
     async def prepare(self, case: Case) -> Case:
@@ -194,8 +194,11 @@ class SubjectSource(Source):
         if not self.family.needs_jlens:
             return None
         options = {} if self.arguments.reference is None else {"checkpoint": self.arguments.reference}
+
+        from workspacebench.readers.reading import read_job
+
         try:
-            return Lens(self.subject, "jlens", options=options).job
+            return read_job(self.subject, "jlens", options)
         except BenchError as error:
             if options:
                 raise
