@@ -1,5 +1,6 @@
 import io
 import logging
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -71,7 +72,9 @@ def test_the_published_download_is_pinned_and_its_hash_checked(tmp_path, monkeyp
         "workspacebench.readers.checkpoints.hf_hub_download", lambda *a, **k: asked.append((a, k)) or path
     )
     with pytest.raises(BenchError, match="its hash differs"):
-        find_checkpoint("jlens", DEFAULT_SUBJECT, None, jlens.PUBLISHED["jlens"])
+        find_checkpoint(
+            "jlens", SimpleNamespace(name=DEFAULT_SUBJECT, is_in_memory=False), None, jlens.PUBLISHED["jlens"]
+        )
     assert asked[0][1] == {"revision": "b25d72a96b79c8e309d6625955a98751da47e67a"}
     assert find_checkpoint("jlens", "any", "owner/repo/deep/lens.pt@v1", jlens.PUBLISHED["jlens"]).path == path
     assert asked[1] == (("owner/repo", "deep/lens.pt"), {"revision": "v1"})
@@ -87,9 +90,9 @@ def test_a_lens_for_another_model_fails_or_warns(qwen, subject_of, tmp_path, cap
     with caplog.at_level(logging.WARNING):
         job = read_job(qwen, "jlens", {"checkpoint": str(tmp_path / "nameless.pt")})
     assert "does not name its model" in caplog.text
-    assert job.layers([0, 1, 2], explicit=False) == [0, 2]
-    with pytest.raises(BenchError, match=r"does not serve layer 1\. It serves 0,2"):
-        job.layers([0, 1], explicit=True)
+    assert job.layers(None, [0, 1, 2]) == [0, 2]
+    with pytest.raises(BenchError, match=r"does not serve layer 1, .* layers=0,2"):
+        job.layers([0, 1])
 
 
 @pytest.mark.parametrize("content", [b"", b"PK\x03\x04 cut short", b"not a lens"])

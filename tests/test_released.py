@@ -34,7 +34,12 @@ def subject():
 
 
 def stored(name):
-    return json.loads(Path(name).read_text("utf-8"))
+    return parsed(Path(name).read_text("utf-8"))
+
+
+def parsed(text):
+    """A figure's last digits depend on the order of its arithmetic."""
+    return json.loads(text, parse_float=lambda figure: round(float(figure), 12))
 
 
 def log_of(family):
@@ -51,7 +56,7 @@ def test_the_report_gives_every_figure_that_it_gave():
     changed = {"ci", "null_ci", "net_ci", "log", "groups"}
     then, now = (
         stored("report.json"),
-        json.loads(cli("report", "logs", "--json", "--html", "page.html").split("\nWrote")[0]),
+        parsed(cli("report", "logs", "--json", "--html", "page.html").split("\nWrote")[0]),
     )
     for part in ("results", "overall"):
         for old, new in zip(then[part], now[part], strict=True):
