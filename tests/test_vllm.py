@@ -7,6 +7,7 @@ from click.testing import CliRunner
 from tenacity import wait_none
 
 from tests.checkpoints import VECTORS, write_oracle
+from tests.helpers import cli
 from tests.vllm_server import VllmServer
 from workspacebench import read
 from workspacebench._util.errors import BenchError
@@ -106,3 +107,20 @@ def test_serve_binds_loopback_and_passes_other_options_on(qwen, options):
     assert ("in_proj_qkv" in targets, "embed_tokens" in targets, len(targets)) == (True, False, 12)
     assert [command[command.index(name) + 1] for name in ("--host", "--max-lora-rank")] == ["127.0.0.1", "8"]
     assert "binds 127.0.0.1 only" in serve(qwen, options, "--host=0.0.0.0").output
+
+
+@pytest.mark.parametrize("has_adapter", [True, False])
+def test_a_users_text_reader_is_served_too(qwen, options, has_adapter, tmp_path):
+    adapter = str(options["checkpoint"]) if has_adapter else None
+    (tmp_path / "mine.py").write_text(
+        "import workspacebench as wb\n"
+        "def mine(subject, **engine):\n"
+        f"    return wb.TextReader('It: {{vector}}', scale=3, chat=False, adapter={adapter!r}, temperature=0, max_tokens=4, **engine)"
+    )
+    server = VllmServer(qwen, shlex.split(cli("serve", "--print", "--subject", qwen.name, "--reader", "mine.py@mine")))
+    try:
+        served = open_reader("mine.py@mine", qwen, {"engine": "vllm", "engine_url": server.url}).read(VECTORS, LAYERS)
+    finally:
+        server.shutdown()
+        server.server_close()
+    assert served == open_reader("mine.py@mine", qwen, {}).read(VECTORS, LAYERS) and len(set(served)) > 1
