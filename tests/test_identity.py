@@ -151,7 +151,8 @@ def test_an_edited_helper_module_is_imported_and_run_again(qwen, where, monkeypa
 
 def test_two_tensors_that_print_alike_are_two_runs(qwen, run):
     defined(
-        "@wb.register_reader('summing')\ndef f(vectors, layers, w): return [wb.TextReadout([str(int(w.sum()))])] * len(layers)"
+        "@wb.register_reader('summing')\n"
+        "def f(vectors, layers, w): return [wb.TextReadout([str(int(w.sum()))])] * len(layers)"
     )
     first, second = torch.zeros(100, 100), torch.zeros(100, 100)
     second[50, 50] = 7
@@ -186,7 +187,8 @@ def test_a_lens_that_is_trained_between_two_calls_is_run_again(qwen):
 
 def test_a_reader_that_cannot_be_hashed_is_never_reused(qwen, capsys):
     reader = defined(
-        "import threading\nL = threading.Lock()\ndef f(vectors, layers):\n    with L: return [wb.TextReadout(['a'])] * len(layers)"
+        "import threading\nL = threading.Lock()\n"
+        "def f(vectors, layers):\n    with L: return [wb.TextReadout(['a'])] * len(layers)"
     )
     assert sweep(reader, qwen)[0] != sweep(reader, qwen)[0]
     assert "holds a lock, which cannot be hashed" in capsys.readouterr().err

@@ -76,6 +76,6 @@ def test_the_wrapper_sees_each_attempt_beneath_inspects_retries(loopback):
     wrap_attempts(model, counting)
     wrap_attempts(model, counting)
     FAILING
-    with pytest.raises(Exception, match="RetryError|503"):
+    with pytest.raises(Exception, match=r"RetryError|503"):
         asyncio.run(model.generate("Hello"))
     assert len(attempts) == len(loopback.bodies) == 3

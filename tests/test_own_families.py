@@ -81,7 +81,8 @@ def test_scoring_again_takes_the_family_or_says_that_it_needs_it(qwen):
 
 def test_the_gate_runs_on_a_family_from_a_file(qwen):
     Path("items.csv").write_text(
-        "ID;Prompt;Targets;Answer\r\nleak;The red car is;red;\r\nhard;The sky is;blue;blue\r\nfree;The snow is;white;\r\n",
+        "ID;Prompt;Targets;Answer\r\nleak;The red car is;red;\r\n"
+        "hard;The sky is;blue;blue\r\nfree;The snow is;white;\r\n",
         "utf-8-sig",
     )
     items = wb.evaluate(saying("white"), wb.Family("mine", "items.csv"), subject=qwen).items()

@@ -115,7 +115,8 @@ def test_a_users_text_reader_is_served_too(qwen, options, has_adapter, tmp_path)
     (tmp_path / "mine.py").write_text(
         "import workspacebench as wb\n"
         "def mine(subject, **engine):\n"
-        f"    return wb.TextReader('It: {{vector}}', scale=3, chat=False, adapter={adapter!r}, temperature=0, max_tokens=4, **engine)"
+        f"    return wb.TextReader('It: {{vector}}', scale=3, chat=False, adapter={adapter!r}, "
+        "temperature=0, max_tokens=4, **engine)"
     )
     server = VllmServer(qwen, shlex.split(cli("serve", "--print", "--subject", qwen.name, "--reader", "mine.py@mine")))
     try:

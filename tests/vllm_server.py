@@ -22,16 +22,16 @@ class VllmServer(ThreadingHTTPServer):
 
     def __init__(self, subject, command):
         super().__init__(("127.0.0.1", 0), _Handler)
-        self.adapter = json.loads(command[command.index("--lora-modules") + 1])
-        self.model = fresh_model(subject)
-        if subject.is_multimodal:
+        self.source, self.model = command[command.index("serve") + 1], fresh_model(subject)
+        self.adapter = "--lora-modules" in command and json.loads(command[command.index("--lora-modules") + 1])
+        if self.adapter and subject.is_multimodal:
             # Like vLLM, the vision-language class ignores tensors that have the causal class's names.
             self.model = peft.PeftModel.from_pretrained(
                 self.model,
                 self.adapter["path"],
                 key_mapping={"^model.language_model.": "model.", "^model.layers": "lost"},
             )
-        else:
+        elif self.adapter:
             self.model = peft.PeftModel.from_pretrained(self.model, self.adapter["path"])
         self.subject, self.url = subject, f"http://127.0.0.1:{self.server_port}"
         self.lock, self.bodies, self.statuses = threading.Lock(), [], []
@@ -45,8 +45,9 @@ class VllmServer(ThreadingHTTPServer):
         embeddings = torch.load(io.BytesIO(base64.b64decode(body["prompt_embeds"])), weights_only=True)
         if self.caches_by_length:
             embeddings = self.prefixes.setdefault(len(embeddings), embeddings)
-        adapted = body["model"] == self.adapter["name"] and not self.ignores_adapter
-        self.model.base_model.enable_adapter_layers() if adapted else self.model.base_model.disable_adapter_layers()
+        if self.adapter:
+            adapted = body["model"] == self.adapter["name"] and not self.ignores_adapter
+            self.model.base_model.enable_adapter_layers() if adapted else self.model.base_model.disable_adapter_layers()
         ids, top = [], []
         for _ in range(body["max_tokens"]):
             best, tokens = self.model(inputs_embeds=embeddings[None]).logits[0, -1].log_softmax(0).topk(5)
@@ -60,7 +61,8 @@ class VllmServer(ThreadingHTTPServer):
 
 class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
-        self._reply(200, {"data": [{"id": "base"}, {"id": self.server.adapter["name"], "parent": "base"}]})
+        source, adapter = self.server.source, self.server.adapter
+        self._reply(200, {"data": [{"id": source}, *([{"id": adapter["name"], "parent": source}] if adapter else [])]})
 
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
