@@ -10,9 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from inspect_ai._cli.eval import eval_command
 from inspect_ai._util.config import parse_cli_args
-from inspect_ai.model import GenerateConfig, get_model
+from inspect_ai.model import ChatMessageSystem, ChatMessageUser, GenerateConfig, get_model
 
 from tests.helpers import cli
+from tests.scripted_judge import Fault
 from workspacebench._util.assignments import parse_assignments, rejoined
 from workspacebench._util.inspect_internals import wrap_attempts
 
@@ -75,7 +76,7 @@ def test_the_wrapper_sees_each_attempt_beneath_inspects_retries(loopback):
 
     wrap_attempts(model, counting)
     wrap_attempts(model, counting)
-    FAILING
+    loopback.script.policy = lambda system, material: Fault(503)
     with pytest.raises(Exception, match=r"RetryError|503"):
-        asyncio.run(model.generate("Hello"))
+        asyncio.run(model.generate([ChatMessageSystem(content="Judge."), ChatMessageUser(content="{}")]))
     assert len(attempts) == len(loopback.bodies) == 3
