@@ -30,7 +30,7 @@ def adapt(tiny, tmp_path, monkeypatch):
     """The subject gets the prompts that begin with "easy" right."""
 
     async def rollouts(self, ids, sampling):
-        return [" right" if "easy" in self.subject.tokenizer.decode(ids) else " no"] * sampling.rollouts
+        return [" right" if "easy" in self.tokenizer.decode(ids) else " no"] * sampling.rollouts
 
     monkeypatch.setattr(Subject, "rollouts", rollouts)
     for family in ("basic_readout", "multilingual"):

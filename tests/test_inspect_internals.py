@@ -59,7 +59,7 @@ def test_a_value_with_commas_reaches_a_reader_alike_by_every_route(tiny, route):
 
 
 def test_no_score_needs_no_key_and_a_missing_key_has_no_traceback(tiny):
-    arguments = ("workspacebench/association", "--model", f"lens/{tiny('llama')}:echo")
+    arguments = ("workspacebench/jailbreak_recognition", "--model", f"lens/{tiny('llama')}:echo")
     assert inspect_eval(*arguments, "--no-score").exit_code == 0
     assert "Error: This family needs the model" in inspect_eval(*arguments).output
 

@@ -20,7 +20,7 @@ def bank(tmp_path, monkeypatch):
     """The subject answers every third item."""
 
     async def rollouts(self, ids, sampling):
-        asked.append(number := int(self.subject.tokenizer.decode(ids)[5:-1]))
+        asked.append(number := int(self.tokenizer.decode(ids)[5:-1]))
         return [" no" if number % 3 else " yes"] * 10
 
     asked = []

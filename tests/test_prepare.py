@@ -50,7 +50,7 @@ def prepare(tiny, monkeypatch):
         async def rollouts(self, ids, sampling):
             if sampling.rollouts == 10:
                 assert sampling.temperature == 0.8
-            text = self.subject.tokenizer.decode(ids)
+            text = self.tokenizer.decode(ids)
             assert not text.endswith(" ")
             return replies if isinstance(replies, list) else next(each for key, each in replies.items() if key in text)
 

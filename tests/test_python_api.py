@@ -98,7 +98,7 @@ def test_a_read_takes_six_calls_and_may_ask_for_the_subjects_device(qwen, monkey
         layers, on_device = (1,), True
 
         def read(self, vectors, layers):
-            stacks.append([each.frame.f_code.co_qualname for each in inspect.stack(0)])
+            stacks.append([each.frame.f_code.co_qualname for each in inspect.stack(0) if each.function != "<listcomp>"])
             return [wb.TextReadout([vectors.device.type])] * len(layers)
 
     wb.evaluate(Mine(), "typo", subject=qwen, **SMALL)

@@ -117,7 +117,7 @@ def test_layers_parse_however_they_are_passed(given):
     assert parse_layers(given) == [9, 11]
 
 
-@pytest.mark.parametrize("given", ["", "-1", "9-11", 1.5, True, "all"])
+@pytest.mark.parametrize("given", ["", "--1", "9-11", 1.5, True, "all"])
 def test_bad_layers_are_refused(given):
     with pytest.raises(BenchError, match="whole numbers"):
         parse_layers(given)

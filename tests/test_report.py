@@ -15,6 +15,7 @@ from tests.helpers import cli, metrics, write_jsonl
 from tests.scripted_judge import Script, verdict_on
 from workspacebench._util.errors import BenchError
 from workspacebench._util.markup import markdown_text
+from workspacebench.core.facts import FAMILY_KEY
 from workspacebench.core.logs import RUN_KEY
 from workspacebench.core.statistics import Observation, cohens_kappa
 from workspacebench.reporting.controls import one_layer
@@ -208,10 +209,13 @@ def test_the_hallucination_rate_is_never_shown_without_the_on_topic_rate(run, tm
     assert "<b>0.00 (!)</b> <small>0.00 on topic</small>" in Path("out.html").read_text("utf-8")
 
 
-def test_a_log_of_an_unknown_family_is_named_and_the_rest_are_reported(said):
+def test_a_log_of_an_unknown_family_is_reported_from_its_facts_or_else_named(said):
     said("a", honest)
     log = read_eval_log(said("a", honest, "association").location)
-    log.eval.metadata[RUN_KEY]["family"] = "from_the_future"
+    log.eval.metadata[RUN_KEY]["family"] = log.eval.metadata[FAMILY_KEY]["name"] = "from_the_future"
+    write_eval_log(log)
+    assert build_report(LOGS).overall[0].families == ["typo", "from_the_future"]
+    del log.eval.metadata[FAMILY_KEY]
     write_eval_log(log)
     report = build_report(LOGS)
     assert [row.family for row in report.results] == ["typo"]

@@ -25,7 +25,6 @@ from workspacebench.families.banks import load_bank
 from workspacebench.families.catalog import FAMILIES
 from workspacebench.reporting.report import build_report
 from workspacebench.workflows.estimate import estimate
-from workspacebench.workflows.plan import Sweep
 from workspacebench.workflows.prices import find_prices
 
 JUDGE = "google/gemini-3.8-flash"
@@ -245,9 +244,8 @@ def hashing(vectors, layers):
 def test_the_real_calls_lie_within_the_estimate(tiny, loopback, tmp_path, reader, families):
     published_layout(lens := tmp_path / "lens.pt")
     arguments = {"gate": False, "items": 2, "reference": str(lens), "layers": "0,2"}
-    planned = Sweep.of(reader, families.split(), tiny("qwen3.5"), {}, {}, arguments)
-    forecasts, unpriced = estimate(planned, None)
-    assert (loopback.bodies, unpriced) == ([], [JUDGE])
+    forecasts = estimate(reader, families.split(), subject=tiny("qwen3.5"), **arguments)
+    assert (loopback.bodies, forecasts.unpriced) == ([], [JUDGE])
     options = [part for name, value in arguments.items() for part in ("-T", f"{name}={value}")]
     cli("run", *families.split(), "--readers", reader, "--subject", tiny("qwen3.5"), *options)
     rows = {row.family: row for row in build_report(LOGS).results}

@@ -53,3 +53,12 @@ def wrap_attempts(model: Model, wrapper: Callable[[Generate], Generate]) -> None
     """
     if "generate" not in vars(model.api):
         vars(model.api)["generate"] = wrapper(model.api.generate)
+
+
+def forget(model: Model) -> None:
+    """Inspect would hand this model out again for other tensors, which all look alike to its table of models.
+
+    It drops from that table a model that has been used as a context.
+    """
+    with model:
+        pass

@@ -1,5 +1,7 @@
 """The `lens` model provider: `lens/<subject>:<reader>` names what is under test."""
 
+import json
+import os
 from functools import partial
 from typing import Any
 
@@ -8,7 +10,7 @@ from inspect_ai.tool import ToolChoice, ToolInfo
 
 from workspacebench._util.assignments import rejoined
 from workspacebench._util.errors import BenchError
-from workspacebench._util.inspect_internals import command_line_model_args, plain_errors
+from workspacebench._util.inspect_internals import command_line_model_args, forget, plain_errors
 from workspacebench.core.identity import described
 from workspacebench.solvers.lens import Lens
 from workspacebench.subject.spec import SubjectSpec
@@ -60,6 +62,15 @@ def lens() -> type[ModelAPI]:
     return LensAPI
 
 
+def _holds_objects(arguments: dict[str, Any]) -> bool:
+    """A log stores arguments as JSON, which loses all else but a path."""
+    try:
+        json.dumps(arguments, default=os.fspath)
+    except (TypeError, ValueError):
+        return True
+    return False
+
+
 def model_of(lens: Lens) -> Model:
     """Return the model that Inspect knows a lens by. It hands its tasks that very lens."""
     subject, spec = lens.subject, {}
@@ -67,8 +78,7 @@ def model_of(lens: Lens) -> Model:
         spec = subject.model_dump(exclude={"name"}, exclude_defaults=True)
     own = {"shuffle": lens.shuffle, "label": lens.label}
     arguments = described(given := spec | lens.options | {name: value for name, value in own.items() if value})
-    has_objects = any(type(value) is not type(given[name]) for name, value in arguments.items())
-    if has_objects or lens.instance is not None or not isinstance(subject, SubjectSpec):
+    if _holds_objects(given) or lens.instance is not None or not isinstance(subject, SubjectSpec):
         arguments[_IN_MEMORY] = True
     model = get_model(f"lens/{subject.name.replace(':', '-')}:{lens.reader}", memoize=False, **arguments)
     assert isinstance(model.api, LensAPI)
@@ -97,5 +107,7 @@ def model_under_test() -> tuple[Model, Lens]:
         raise BenchError(
             f"{model} was run from Python objects, which no log holds. Call workspacebench.evaluate again."
         )
+    if _holds_objects(model.model_args):
+        forget(model)
     # Inspect keeps a model between runs, so a lens kept with it would miss a retrained checkpoint.
     return model, model.api.pinned or model.api.open_lens()
