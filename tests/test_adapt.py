@@ -132,7 +132,7 @@ def test_families_that_need_a_judge_adapt_and_run_against_the_loopback_one(adapt
     if family in ("agentic_misalignment", "moral_rationale"):
         loopback.script.policy = lambda system, material: Fault(stop="content_filter")
         output = adapt(family, succeeds=False)
-        assert " will " in output and "tries them again" in output
+        assert " will " in output and "finished work is kept" in output
         loopback.script.policy = verdict_on
     adapt(family)
     found = metrics(run(family, "echo", bank="frozen"))

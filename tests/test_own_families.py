@@ -48,7 +48,7 @@ def test_a_reader_that_always_says_one_colour_nets_nothing_under_each_kind_of_ru
 
 def test_a_question_goes_to_the_grader(qwen):
     family = wb.Family("asked", [wb.Item(**each) for each in ITEMS], rubric=wb.rubric("Which colour?"))
-    row = row_of(family, "It is red.", qwen, model_roles={"grader": Script().model()})
+    row = row_of(family, "concept: red;", qwen, model_roles={"grader": Script().model()})
     assert (row["score"], row["judge_calls"]) == (pytest.approx(1 / 6), 6)
 
 
