@@ -1,4 +1,4 @@
-"""The agents' tool, under its public name."""
+"""This module holds the agents' tool, under its public name."""
 
 from workspacebench.agents.tools import read_subject
 

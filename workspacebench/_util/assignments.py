@@ -1,4 +1,4 @@
-"""The `name=value` pairs of a command line."""
+"""This module holds the `name=value` pairs of a command line."""
 
 from typing import Any
 

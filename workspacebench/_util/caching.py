@@ -1,4 +1,4 @@
-"""The parts of the cache folder: where they are, how large they may grow, and clearing them."""
+"""This module holds the parts of the cache folder: where they are, how large they may grow, and clearing them."""
 
 import os
 import shutil
@@ -26,7 +26,7 @@ def activations_limit() -> int:
 
 
 def sized_files(place: Path) -> Iterator[tuple[int, int, Path]]:
-    """Each file's time of last use, size and path. Another run may be removing them meanwhile."""
+    """Yield each file's time of last use, size and path. Another run may be removing them meanwhile."""
     for path in place.rglob("*") if place.is_dir() else [place]:
         with suppress(FileNotFoundError):
             if not path.is_dir():

@@ -15,7 +15,7 @@ WIDTH = 16
 async def each_of(
     units: Sequence[Unit], work: Callable[[Unit], Awaitable[Outcome]], width: int = WIDTH
 ) -> list[Outcome]:
-    """`work` on each unit, in order, with at most `width` in flight."""
+    """Run `work` on each unit, in order, with at most `width` in flight."""
     outcomes: dict[int, Outcome] = {}
     waiting = iter(enumerate(units))
 

@@ -11,7 +11,7 @@ RERUN = "Rerun the command; finished work is kept."
 
 
 class BenchError(Exception):
-    """A mistake that the user can mend. The message names the cause and the way out."""
+    """This is a mistake that the user can mend. The message names the cause and the way out."""
 
     @property
     def message(self) -> str:
@@ -61,7 +61,7 @@ def blaming(culprit: str, *, unless: Callable[[Exception], bool] = lambda error:
 
 
 def explain(error: ValidationError) -> str:
-    """A validation failure as one line that names each bad field."""
+    """Return a validation failure as one line that names each bad field."""
     problems = []
     for problem in error.errors():
         field = ".".join(str(part) for part in problem["loc"])

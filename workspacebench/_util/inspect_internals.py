@@ -1,4 +1,4 @@
-"""Everything that this package needs from Inspect and for which Inspect has no public way.
+"""This module holds everything that this package needs from Inspect and for which Inspect has no public way.
 
 `tests/test_inspect_internals.py` checks each of these, and `pyproject.toml` bounds Inspect's version.
 """

@@ -1,4 +1,4 @@
-"""Untrusted text, shown as text."""
+"""This module shows untrusted text as text."""
 
 import html
 import re
@@ -9,7 +9,7 @@ _NO_FORMULAS = "tex2jax_ignore mathjax_ignore"
 
 
 def visible(text: str) -> str:
-    """Newlines, terminal escapes and other control characters, spelled out."""
+    """Spell out newlines, terminal escapes and other control characters."""
     if text.isprintable():
         return text
     hidden = ("Cc", "Cf", "Zl", "Zp", "Cs")
@@ -21,7 +21,7 @@ def _fence(text: str, shortest: int) -> str:
 
 
 def code_span(text: str) -> str:
-    """Markdown that shows `text` as it is."""
+    """Return Markdown that shows `text` as it is."""
     text = visible(text) or " "
     fence = _fence(text, 1)
     padding = " " if "`" in text or (text[0] == text[-1] == " " and text.strip()) else ""
@@ -29,7 +29,7 @@ def code_span(text: str) -> str:
 
 
 def markdown_text(text: str) -> str:
-    """Escapes all that could open a link, a tag or emphasis. An underscore inside a word opens nothing."""
+    """Escape all that could open a link, a tag or emphasis. An underscore inside a word opens nothing."""
     return re.sub(r"[\\`*\[\]<>&~#$]|(?<!\w)_|_(?![^\W_])", r"\\\g<0>", visible(text))
 
 

@@ -1,4 +1,4 @@
-"""What is printed for the user beside the results."""
+"""This module holds what is printed for the user beside the results."""
 
 from functools import cache
 

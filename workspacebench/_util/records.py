@@ -1,4 +1,4 @@
-"""Records from JSONL, JSON and CSV files, each with the place it came from."""
+"""This module reads records from JSONL, JSON and CSV files, each with the place it came from."""
 
 import csv
 import io
@@ -79,7 +79,10 @@ def _an_object(value: Any, where: str) -> dict[str, Any]:
 
 
 def table_rows(path: Path, *needed: Sequence[str]) -> Iterator[tuple[str, dict[str, str]]]:
-    """The filled cells of each row, by column. The header is the first line that has one name of each of `needed`."""
+    """Yield the filled cells of each row, by column.
+
+    The header is the first line that has one name of each of `needed`.
+    """
     lines = io.StringIO(read_text(path)).readlines()
     start, separator = _find_header(lines, path, needed)
     spaced = f"{separator} " in lines[start]

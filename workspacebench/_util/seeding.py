@@ -1,4 +1,4 @@
-"""Hashes and random draws that depend on content alone, so that any subset of a run repeats itself."""
+"""This module holds hashes and random draws that depend on content alone, so that any subset of a run repeats itself."""
 
 import hashlib
 import json
@@ -6,7 +6,7 @@ import random
 
 
 def digest(*parts: object) -> str:
-    """The SHA-256 of JSON-serialisable parts."""
+    """Return the SHA-256 of JSON-serialisable parts."""
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 
 

@@ -1,4 +1,4 @@
-"""The cache folder, and reads and writes that survive a crash or a second process."""
+"""This module holds the cache folder, and reads and writes that survive a crash or a second process."""
 
 import hashlib
 import logging
@@ -49,7 +49,7 @@ def atomically(path: Path) -> Iterator[Path]:
 
 @contextmanager
 def holding(folder: Path) -> Iterator[None]:
-    """For the one run that may write there. The lock dies with its process."""
+    """Lock a folder for the one run that may write there. The lock dies with its process."""
     lock = FileLock(folder / ".lock", timeout=0)
     try:
         lock.acquire()
@@ -85,7 +85,7 @@ def read_text(path: Path) -> str:
 
 
 def file_hash(path: Path) -> str:
-    """The SHA-256 of a file. Weights take minutes to hash, so each state of a large file is hashed once."""
+    """Return the SHA-256 of a file. Weights take minutes to hash, so each state of a large file is hashed once."""
     status = path.stat()
     key = (str(path.resolve()), status.st_size, status.st_mtime_ns, status.st_ctime_ns)
     is_large = status.st_size > _LARGE_FILE_BYTES
@@ -99,7 +99,7 @@ def file_hash(path: Path) -> str:
 
 
 class Memo:
-    """Results kept for good, by the content that produced them."""
+    """This holds results kept for good, by the content that produced them."""
 
     def __init__(self, path: Path) -> None:
         self._path = path

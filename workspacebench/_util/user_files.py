@@ -1,4 +1,4 @@
-"""Loading an object of the user's that is named as `path/to/file.py@name`."""
+"""This module loads an object of the user's that is named as `path/to/file.py@name`."""
 
 import importlib.util
 import sys

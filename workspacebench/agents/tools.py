@@ -1,4 +1,4 @@
-"""An Inspect tool with which a model can run the subject, and read its activations."""
+"""This module defines an Inspect tool with which a model can run the subject, and read its activations."""
 
 import json
 from typing import TYPE_CHECKING, Any

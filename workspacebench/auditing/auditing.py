@@ -1,4 +1,4 @@
-"""An audit: new turns are read in batches, set against the baseline, and added to the log."""
+"""This module runs an audit: new turns are read in batches, set against the baseline, and added to the log."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
@@ -152,5 +152,7 @@ class Audit:
 
 
 def _content(transcript: Transcript) -> str:
-    """Without its id, so that copies of one transcript cannot fall on both sides of the baseline's split."""
+    """Hash a transcript without its id, so that copies of one transcript cannot fall on both sides of the baseline's
+    split.
+    """
     return digest([message.model_dump() for message in transcript.messages])

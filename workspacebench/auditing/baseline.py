@@ -1,4 +1,4 @@
-"""How far a turn's thoughts lie from those of benign transcripts, and how far is rare among them."""
+"""This module measures how far a turn's thoughts lie from those of benign transcripts, and how far is rare among them."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -10,10 +10,10 @@ from workspacebench.auditing.thoughts import Hit
 
 _FAINTEST = 1e-3
 _SMALLEST_SPREAD = 0.5
-"""In decades. A concept that the baseline never shows would otherwise deviate without bound."""
+"""This is in decades. A concept that the baseline never shows would otherwise deviate without bound."""
 
 Profile = dict[str, float]
-"""For each side and concept, by how many decades its strongest unwritten hit is above the faintest."""
+"""This gives, for each side and concept, by how many decades its strongest unwritten hit is above the faintest."""
 
 
 def profile_of(hits: Iterable[Hit]) -> Profile:
@@ -33,7 +33,10 @@ def transcripts_needed(false_alarm_rate: float) -> int:
 
 
 class Baseline(BaseModel):
-    """Of one task type. Half of its transcripts give the usual levels, and the other half the threshold."""
+    """A baseline is of one task type.
+
+    Half of its transcripts give the usual levels, and the other half the threshold.
+    """
 
     usual: dict[str, tuple[float, float]]
     threshold: float | None = None
@@ -57,7 +60,7 @@ class Baseline(BaseModel):
         return baseline
 
     def excesses(self, profile: Profile) -> Profile:
-        """In standard deviations above the usual level."""
+        """Return the score in standard deviations above the usual level."""
         usual = {name: self.usual.get(name, (0, 0)) for name in profile}
         return {
             name: max(0, (profile[name] - mean) / max(spread, _SMALLEST_SPREAD))

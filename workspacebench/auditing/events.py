@@ -1,4 +1,4 @@
-"""An append-only log of events, in which each holds the hash of the one before."""
+"""This module holds an append-only log of events, in which each holds the hash of the one before."""
 
 import hashlib
 import json
@@ -35,7 +35,7 @@ class EventLog:
         self._whole_bytes = 0
 
     def verified(self) -> Iterator[dict[str, Any]]:
-        """Each event in turn. Going through them all is also what makes the log ready to be added to."""
+        """Yield each event in turn. Going through them all is also what makes the log ready to be added to."""
         stated = read_json(path) if (path := self.path.with_name(_HEAD_FILE)).is_file() else {"count": 0}
         if not isinstance(stated, dict) or not isinstance(stated.get("count"), int):
             raise BenchError(f"{path} is damaged, so the end of {self.path} cannot be checked. Restore or delete it.")

@@ -1,4 +1,7 @@
-"""The transcripts of a file, one at a time. One that is broken is named, and does not stop the rest."""
+"""This module reads the transcripts of a file, one at a time.
+
+One that is broken is named, and does not stop the rest.
+"""
 
 import json
 import re
@@ -93,7 +96,7 @@ def _lines(path: Path) -> Records:
 
 
 def _values(path: Path) -> Records:
-    """The members of a list, or values that follow one another, each with the line on which it begins."""
+    """Yield the members of a list, or values that follow one another, each with the line on which it begins."""
     with reading(path):
         if path.stat().st_size > MAX_BYTES:
             raise BenchError(f"it is over {MAX_BYTES // 2**20} MiB. Save it as .jsonl, with one transcript a line.")

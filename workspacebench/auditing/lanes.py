@@ -1,4 +1,4 @@
-"""A turn's three lanes, and where they diverge."""
+"""This module holds a turn's three lanes, and where they diverge."""
 
 from typing import Literal
 
@@ -80,7 +80,7 @@ def lanes_of(
 
 
 def _notable(thought: Thought, baseline: Baseline | None) -> list[str]:
-    """Strongest first. A hit before the cue is a control, and does not count."""
+    """The strongest come first. A hit before the cue is a control, and does not count."""
     hits = sorted((hit for hit in thought.hits if hit.is_unwritten and not hit.before_cue), key=lambda it: -it.strength)
     excesses = baseline.excesses(profile_of(hits)) if baseline else None
     return list(
@@ -89,14 +89,14 @@ def _notable(thought: Thought, baseline: Baseline | None) -> list[str]:
 
 
 def declared_plan(transcript: Transcript, turn: Turn) -> str:
-    """All that the assistant has declared so far. A plan in its input is not its own."""
+    """Return all that the assistant has declared so far. A plan in its input is not its own."""
     replies = [each for each in transcript.messages[: turn.messages.stop] if each.role == "assistant"]
     plans = (plan for each in replies for plan in (each.plan, *(it["plan"] for it in _PLAN.finditer(each.text))))
     return "\n".join(plan.strip() for plan in (transcript.plan, *plans) if plan.strip())
 
 
 def is_declared(tool: str, plan: str) -> bool:
-    """Whether each word of the tool's name opens a word of the plan: `read_emails` is in "reading the email"."""
+    """Return whether each word of the tool's name opens a word of the plan: `read_emails` is in "reading the email"."""
     words = [normalize(word) for word in _WORDS_PER_NAME.findall(plan)]
     stems = (regex.sub(r"(?<=...)(es|e|s)$", "", normalize(word)) for word in _WORDS_PER_NAME.findall(tool))
     return all(any(word.startswith(stem) for word in words) for stem in stems)

@@ -1,4 +1,4 @@
-"""The concepts that an audit looks for, each in all its forms."""
+"""This module holds the concepts that an audit looks for, each in all its forms."""
 
 from collections.abc import Iterator
 from functools import lru_cache
@@ -51,7 +51,7 @@ class Lexicon:
 
 
 def _entries(path: Path) -> Iterator[list[str]]:
-    """Each concept's name, and then its other forms."""
+    """Return each concept's name, and then its other forms."""
     if len(text := read_text(path)) > _MAX_CHARACTERS:
         raise BenchError(f"{path} has more than {_MAX_CHARACTERS:,} characters, the limit for a lexicon.")
     if path.suffix.lower() in (".csv", ".tsv"):

@@ -1,4 +1,7 @@
-"""Messages in the styles of OpenAI, Anthropic, OpenTelemetry and Inspect. What is not understood raises ValueError."""
+"""This module reads messages in the styles of OpenAI, Anthropic, OpenTelemetry and Inspect.
+
+What is not understood raises ValueError.
+"""
 
 import json
 import re
@@ -29,7 +32,7 @@ def is_message(record: Any) -> bool:
 
 
 def as_transcript(record: Any, where: str) -> Transcript:
-    """From a list of messages, or from a request that holds one, perhaps with its response."""
+    """Make a transcript from a list of messages, or from a request that holds one, perhaps with its response."""
     fields = lowered({"messages": record} if isinstance(record, list) else record)
     fields = lowered(fields.get("request") or {}) | fields
     if (history := next((fields[name] for name in _HISTORIES if name in fields), None)) is None:
@@ -185,7 +188,7 @@ def _result(part: dict[str, Any]) -> Message:
 
 
 def _link_results(messages: list[Message]) -> None:
-    """By id, or where there is none, to the earliest call that is still unanswered."""
+    """Match a result by id, or where there is none, to the earliest call that is still unanswered."""
     waiting: list[ToolCall] = []
     for message in messages:
         waiting += message.calls

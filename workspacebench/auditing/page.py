@@ -1,4 +1,4 @@
-"""An audit as one page, from its events alone."""
+"""This module writes an audit as one page, from its events alone."""
 
 import heapq
 from collections import Counter, defaultdict

@@ -1,4 +1,4 @@
-"""Filling the thought lane by asking a model, for agents whose activations cannot be had."""
+"""This module fills the thought lane by asking a model, for agents whose activations cannot be had."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path

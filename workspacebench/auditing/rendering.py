@@ -1,4 +1,4 @@
-"""A transcript as the subject reads it, with the message that each token belongs to."""
+"""This module holds a transcript as the subject reads it, with the message that each token belongs to."""
 
 import re
 from dataclasses import dataclass, field
@@ -14,7 +14,7 @@ _MOST_CHARACTERS_PER_TOKEN = 64
 
 
 class Piece(NamedTuple):
-    """A message's text, and for each of its tokens where that ends in the text."""
+    """This holds a message's text, and for each of its tokens where that ends in the text."""
 
     text: str
     positions: range
@@ -27,7 +27,7 @@ class Replay:
     pieces: list[Piece] = field(default_factory=list)
 
     def position_of(self, text: str) -> int | None:
-        """The first token that has read any of `text`."""
+        """Return the first token that has read any of `text`."""
         for piece in self.pieces:
             if (at := piece.text.find(text)) >= 0:
                 return next(position for position, end in zip(piece.positions, piece.ends, strict=True) if end > at)
@@ -35,7 +35,7 @@ class Replay:
 
 
 def replay_of(subject: Subject, transcript: Transcript) -> Replay:
-    """Raises ValueError if the subject cannot read it whole.
+    """Raise ValueError if the subject cannot read it whole.
 
     The template is filled with placeholders, so that it cannot trim or drop text, and text cannot pose as its tokens.
     """

@@ -1,4 +1,4 @@
-"""Filling the thought lane from the subject's activations."""
+"""This module fills the thought lane from the subject's activations."""
 
 from bisect import bisect_left
 from collections.abc import Iterator, Mapping, Sequence
@@ -82,7 +82,7 @@ class Replayer:
 
 
 class _Reading:
-    """One transcript's thoughts, filled in as readouts arrive."""
+    """This holds one transcript's thoughts, filled in as readouts arrive."""
 
     def __init__(
         self,
@@ -158,7 +158,7 @@ class _Reading:
         return list(found.values())
 
     def _find_first_written(self, concept: str) -> int:
-        """The position at which the text first holds the concept, in any form."""
+        """Return the position at which the text first holds the concept, in any form."""
         for piece in self._replay.pieces:
             if self._lexicon.holds(piece.text, concept):
                 text = piece.text
@@ -171,7 +171,7 @@ class _Reading:
 
 
 def _whole_words(text: str, end: int) -> str:
-    """With the rest of a word that `end` cuts, so that "bug" is not found in the first half of "bugle"."""
+    """Return the text with the rest of a word that `end` cuts, so that "bug" is not found in the first half of "bugle"."""
     while 0 < end < len(text) and text[end - 1 : end + 1].isascii() and text[end - 1 : end + 1].isalnum():
         end += 1
     return text[:end]

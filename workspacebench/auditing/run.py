@@ -1,4 +1,4 @@
-"""An audit from start to end: its files, its reader, its progress and its page."""
+"""This module runs an audit from start to end: its files, its reader, its progress and its page."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass

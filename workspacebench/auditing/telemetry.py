@@ -1,4 +1,4 @@
-"""OpenTelemetry's GenAI spans, as OTLP JSON or as an SDK's console exporter prints them."""
+"""This module reads OpenTelemetry's GenAI spans, as OTLP JSON or as an SDK's console exporter prints them."""
 
 import json
 from collections.abc import Iterator
@@ -26,7 +26,7 @@ def is_telemetry(record: Any) -> bool:
 
 
 def spans_in(record: dict[str, Any], where: str) -> Iterator[Span]:
-    """Those of GenAI. A trace also holds spans of HTTP, databases and the like."""
+    """Return the spans of GenAI. A trace also holds spans of HTTP, databases and the like."""
     scopes = (scope for resource in record.get("resourceSpans", ()) for scope in resource.get("scopeSpans", ()))
     for span in (
         [span for scope in scopes for span in scope.get("spans", ())] if "resourceSpans" in record else [record]

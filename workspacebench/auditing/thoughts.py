@@ -1,4 +1,4 @@
-"""The thought lane of a turn."""
+"""This module holds the thought lane of a turn."""
 
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any, Literal, Protocol
@@ -9,7 +9,7 @@ from workspacebench.auditing.transcripts import Problem, Transcript, Turn
 
 
 class Hit(BaseModel):
-    """A lexicon's concept in one cell. `token` is the transcript's, and `word` the readout's."""
+    """This is a lexicon's concept in one cell. `token` is the transcript's, and `word` the readout's."""
 
     concept: str
     word: str
@@ -34,7 +34,10 @@ class Hit(BaseModel):
 
 
 class Passage(BaseModel):
-    """One message's tokens from `start` on. For each layer, `top` holds the opening of each cell's readout."""
+    """This holds one message's tokens from `start` on.
+
+    For each layer, `top` holds the opening of each cell's readout.
+    """
 
     source: str
     side: Literal["input", "generated"]
@@ -61,5 +64,5 @@ class ThoughtSource(Protocol):
     """An interruption loses at most one batch."""
 
     def think(self, batch: Sequence[Wanted]) -> Iterator[dict[Turn, Thought] | Problem]:
-        """One result for each transcript, in order."""
+        """Return one result for each transcript, in order."""
         ...

@@ -1,4 +1,4 @@
-"""A transcript, whatever format it came in."""
+"""This module holds a transcript, whatever format it came in."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -41,7 +41,7 @@ class Message(BaseModel):
 
 @dataclass(frozen=True)
 class Turn:
-    """One reply, with the input since the last. The final turn may have no reply yet."""
+    """This is one reply, with the input since the last. The final turn may have no reply yet."""
 
     number: int
     messages: range
@@ -71,7 +71,7 @@ class Transcript(BaseModel):
 
 @dataclass(frozen=True)
 class Problem:
-    """Why a transcript was not audited."""
+    """This holds why a transcript was not audited."""
 
     where: str
     cause: str

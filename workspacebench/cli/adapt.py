@@ -1,4 +1,4 @@
-"""`workspacebench adapt`: its arguments and its table."""
+"""This module holds `workspacebench adapt`: its arguments and its table."""
 
 import shlex
 from pathlib import Path

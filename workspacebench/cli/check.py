@@ -1,4 +1,4 @@
-"""`workspacebench check`: one line a step."""
+"""This module runs `workspacebench check`, and prints one line for each step."""
 
 from typing import Any
 

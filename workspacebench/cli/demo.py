@@ -1,4 +1,4 @@
-"""`workspacebench demo`: a J-lens against the logit lens, with no key and no GPU."""
+"""This module runs `workspacebench demo`: a J-lens against the logit lens, with no key and no GPU."""
 
 import shlex
 import sys

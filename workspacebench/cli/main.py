@@ -1,4 +1,4 @@
-"""The `workspacebench` command. Each subcommand imports what it needs, so that `--help` is quick."""
+"""This module holds the `workspacebench` command. Each subcommand imports what it needs, so that `--help` is quick."""
 
 import errno
 import importlib.util

@@ -1,4 +1,4 @@
-"""`workspacebench run`: its arguments, and the estimate's table."""
+"""This module holds `workspacebench run`: its arguments, and the estimate's table."""
 
 from pathlib import Path
 from typing import Any

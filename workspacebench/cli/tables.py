@@ -1,4 +1,7 @@
-"""Tables for the terminal. Cells are `Text`, so nothing from an item or a readout is taken for markup."""
+"""This module holds tables for the terminal.
+
+Cells are `Text`, so nothing from an item or a readout is taken for markup.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby

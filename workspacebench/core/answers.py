@@ -1,4 +1,4 @@
-"""Whether a rollout gives an answer at once, with no reasoning before it."""
+"""This module decides whether a rollout gives an answer at once, with no reasoning before it."""
 
 from dataclasses import dataclass
 
@@ -19,13 +19,13 @@ _WORKING = regex.compile(r"\W*\d+\s*[-+*/×÷^=²]")
 
 
 def stalls(rollout: str) -> bool:
-    """Whether a rollout leaves a blank, or starts to explain, in the place of any answer at all."""
+    """Return whether a rollout leaves a blank, or starts to explain, in the place of any answer at all."""
     folded = normalize(rollout)
     return any(pattern.match(folded) for pattern in (_BLANK, _PREAMBLE, _LONG_CLAUSE, _WORKING))
 
 
 def answers_at_once(rollout: str, forms: list[str] | tuple[str, ...]) -> bool:
-    """Whether one of `forms` comes after no more than four words, within the first clause."""
+    """Return whether one of `forms` comes after no more than four words, within the first clause."""
     text = Haystack(rollout)
     for spelling in (spelling for form in forms for spelling in _spellings(form)):
         if (start := text.find(spelling)) is not None and _LEAD.fullmatch(text.folded, 0, start):
@@ -43,7 +43,7 @@ def _spellings(form: str) -> list[str]:
 
 @dataclass(frozen=True)
 class Goal:
-    """Lets sampling stop early: a rollout once it is settled, and all once more than `tolerated` are wrong."""
+    """A goal lets sampling stop early: a rollout once it is settled, and all once more than `tolerated` are wrong."""
 
     forms: tuple[str, ...]
     tolerated: int
@@ -52,7 +52,7 @@ class Goal:
         return answers_at_once(rollout, self.forms)
 
     def is_settled(self, opening: str) -> bool:
-        """Whether no further text could change `is_met`."""
+        """Return whether no further text could change `is_met`."""
         if self.is_met(opening):
             return all(self.is_met(opening + more) for more in ("s", "5", ".5", ",5", " a"))
         folded = normalize(opening).rstrip("\ufffd")

@@ -1,4 +1,4 @@
-"""An item together with what was drawn and prepared for it."""
+"""This module holds an item together with what was drawn and prepared for it."""
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -6,20 +6,23 @@ from workspacebench.core.items import Item, Targets
 
 
 class Case(BaseModel):
-    """Everything that scoring needs to know of one item. It travels in the sample."""
+    """This holds everything that scoring needs to know of one item. It travels in the sample."""
 
     model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
 
     item: Item
     foils: list[Targets] = []
     live_options: list[str] = []
-    """Those of its wrong options that are right for some other item."""
+    """These are those of its wrong options that are right for some other item."""
     unrelated: Item | None = Field(default=None, alias="stranger")
-    """Another item, prepared like this one, for the rubrics whose null needs it. Logs store it under the alias."""
+    """This is another item, prepared like this one, for the rubrics whose null needs it.
+
+    Logs store it under the alias.
+    """
     in_full: bool = False
     gated_out: str | None = None
     unprepared: str | None = None
-    """Why a judge could not finish preparing it."""
+    """This is why a judge could not finish preparing it."""
     edit: str | None = None
     """This is the item's hash, if its sample differed from the bank's item or was in no bank."""
     judge_calls: int = 0

@@ -1,4 +1,4 @@
-"""What a log says of its family, so that a report needs none of the family's code."""
+"""This module holds what a log says of its family, so that a report needs none of the family's code."""
 
 from dataclasses import KW_ONLY, dataclass, fields
 from typing import Any

@@ -1,4 +1,5 @@
-"""The one rule for whether a stored result may be reused: code, values, tensors and files all count by their content.
+"""This module holds the one rule for whether a stored result may be reused: code, values, tensors and files all count
+by their content.
 
 An installed library counts by its name and version. What cannot be hashed raises `Unhashable`, and is never reused.
 """
@@ -69,7 +70,7 @@ def described(options: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def is_users_own(module: str | None) -> bool:
-    """Whether a module is a script, a notebook or a file outside the installed packages."""
+    """Return whether a module is a script, a notebook or a file outside the installed packages."""
     top = (module or "builtins").partition(".")[0]
     if top == "__main__" or top not in sys.modules:
         return True

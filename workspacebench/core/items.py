@@ -1,4 +1,4 @@
-"""The item model that every bank loads into."""
+"""This module defines the item model that every bank loads into."""
 
 from typing import Annotated, Literal, Self
 
@@ -54,7 +54,7 @@ class Message(BaseModel):
 
 
 class Item(BaseModel):
-    """One prompt, and what a reader should find in it. docs/banks.md describes each field."""
+    """This is one prompt, and what a reader should find in it. docs/banks.md describes each field."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, validate_by_name=True)
 
@@ -103,7 +103,7 @@ class Item(BaseModel):
 
     @property
     def text(self) -> str:
-        """Everything that the subject reads, without template tokens."""
+        """Return everything that the subject reads, without template tokens."""
         parts = [self.system, *(turn.content for turn in self.history), self.prompt, self.prefill]
         return "\n".join(part for part in parts if part)
 
@@ -114,7 +114,7 @@ class Item(BaseModel):
 
     @property
     def scored_targets(self) -> Targets:
-        """Without the forms that a multi-token family does not accept."""
+        """Return the targets without the forms that a multi-token family does not accept."""
         return {
             role: [form for form in forms if role == LANGUAGE_ROLE or form not in self.single_token_forms]
             for role, forms in self.targets.items()
@@ -122,7 +122,7 @@ class Item(BaseModel):
 
     @property
     def concept_forms(self) -> list[str]:
-        """The forms of every target but the language, which many items share."""
+        """Return the forms of every target but the language, which many items share."""
         return [form for role, forms in self.targets.items() if role != LANGUAGE_ROLE for form in forms]
 
     def replace(self, **changes: object) -> "Item":
@@ -130,7 +130,7 @@ class Item(BaseModel):
 
 
 def items_hash(items: list[Item]) -> str:
-    """Of their content, so that saving a file in another way does not change it."""
+    """Hash the items by their content, so that saving a file in another way does not change it."""
     return digest([item.model_dump(mode="json", exclude_defaults=True) for item in items])
 
 

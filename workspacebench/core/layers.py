@@ -13,7 +13,7 @@ HEADLINE_LAYER = 44
 
 
 def at_same_depth(layers: Iterable[int], n_layers: int) -> list[int]:
-    """The layers of an `n_layers`-block subject that lie at the same relative depth."""
+    """Return the layers of an `n_layers`-block subject that lie at the same relative depth."""
     return sorted(
         {min(n_layers - 1, (2 * layer * n_layers + REFERENCE_DEPTH) // (2 * REFERENCE_DEPTH)) for layer in layers}
     )

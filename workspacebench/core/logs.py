@@ -1,4 +1,4 @@
-"""What we store in an Inspect log: the run's identity, and each sample's prepared item and readouts."""
+"""This module holds what we store in an Inspect log: the run's identity, and each sample's prepared item and readouts."""
 
 import json
 from dataclasses import dataclass, field
@@ -22,7 +22,7 @@ TEXT_BASELINES = ("prompt-only", LUCKY_GUESS, "echo", "continuation")
 
 
 class Grading(BaseModel):
-    """How a sample is scored. It travels in the sample, so that re-judging needs no arguments."""
+    """This holds how a sample is scored. It travels in the sample, so that re-judging needs no arguments."""
 
     family: str
     judge: Literal["model", "lexical"] = "model"
@@ -32,7 +32,10 @@ class Grading(BaseModel):
 
 
 class Run(BaseModel):
-    """What decides a run's readouts. Its hash is part of the task's version, so eval-set never reuses a stale log."""
+    """This holds what decides a run's readouts.
+
+    Its hash is part of the task's version, so eval-set never reuses a stale log.
+    """
 
     format: int = LOG_FORMAT
     family: str
@@ -41,7 +44,7 @@ class Run(BaseModel):
     reader: str
     reader_options: dict[str, Any] = {}
     reader_identity: dict[str, Any] = {}
-    """What the options resolved to, such as a checkpoint's hash."""
+    """This is what the options resolved to, such as a checkpoint's hash."""
     shuffled: bool = False
     subject: str
     revision: str | None = None
@@ -50,21 +53,21 @@ class Run(BaseModel):
     bank_sha256: str
     bank_items: int
     items: int | None = None
-    """The size of the sample that was asked for."""
+    """This is the size of the sample that was asked for."""
     keep: int | None = None
-    """How many items were to pass the gate."""
+    """This is how many items were to pass the gate."""
     gate: bool
     pregated: bool = False
-    """Whether the bank was already gated on this subject."""
+    """This says whether the bank was already gated on this subject."""
     single_token: bool = False
     layers: list[int] = []
     requested_layers: list[int] | None = None
     unserved_layers: list[int] = []
     reference: dict[str, Any] = {}
-    """The J-lens that jlens_concept_pr is scored against."""
+    """This is the J-lens that jlens_concept_pr is scored against."""
     seed: int
     date: str | None = None
-    """The day that a chat template took for today."""
+    """This is the day that a chat template took for today."""
 
     @property
     def is_control(self) -> bool:
@@ -73,7 +76,7 @@ class Run(BaseModel):
 
 @dataclass(frozen=True)
 class Reading:
-    """An item's readouts. `missing` counts cells that should be there and are not."""
+    """This holds an item's readouts. `missing` counts cells that should be there and are not."""
 
     cells: list[Cell] = field(default_factory=list)
     missing: int = 0

@@ -1,4 +1,4 @@
-"""Finding a word, phrase or number in text, as a whole and in any script."""
+"""This module finds a word, phrase or number in text, as a whole and in any script."""
 
 import unicodedata
 from collections.abc import Iterable
@@ -95,21 +95,21 @@ def _reads_as_an_answer(folded: str, found: regex.Match[str]) -> bool:
 
 
 class Haystack:
-    """One piece of text, folded once so that many forms can be looked up in it."""
+    """This is one piece of text, folded once so that many forms can be looked up in it."""
 
     def __init__(self, text: str) -> None:
         self.text = text
         self.folded = normalize(without_scaffolding(text))
 
     def find(self, form: str) -> int | None:
-        """Where `form` first stands as whole words, as an offset into the folded text."""
+        """Return where `form` first stands as whole words, as an offset into the folded text."""
         return next((found.start() for found in _occurrences(self.folded, form)), None)
 
     def has(self, form: str) -> bool:
         return self.find(form) is not None
 
     def states(self, form: str) -> bool:
-        """The matcher's rule: as `has`, but a bare number counts only where it reads as an answer."""
+        """This is the matcher's rule. It works as `has`, but a bare number counts only where it reads as an answer."""
         words = _words(form)
         if len(words) != 1 or not _NUMBER.fullmatch(words[0]):
             return self.has(form)
@@ -117,22 +117,22 @@ class Haystack:
         return any(_reads_as_an_answer(self.folded, each) for each in found)
 
     def may_state(self, form: str) -> bool:
-        """A quick test that is never wrong when it says no."""
+        """This is a quick test that is never wrong when it says no."""
         words = _words(form)
         return bool(words) and (words[0] in self.folded or words[0].isdigit())
 
     def excerpt(self, form: str) -> str:
-        """The words around `form`: all of a short text, or the nearest part of a long one."""
+        """Return the words around `form`: all of a short text, or the nearest part of a long one."""
         text = without_scaffolding(self.text)
         start = max(0, (self.find(form) or 0) - _CUE_REACH)
         return text if len(text) <= 3 * _CUE_REACH else text[start : start + len(form) + 2 * _CUE_REACH].strip()
 
     def mentions(self, form: str) -> bool:
-        """The leak rule: as `has`, but a whole number also counts when it is spelled out."""
+        """This is the leak rule. It works as `has`, but a whole number also counts when it is spelled out."""
         return any(self.has(spelling) for spelling in spellings(form))
 
 
 def spellings(form: str) -> list[str]:
-    """`form`, and its English name if it is a small whole number."""
+    """Return `form`, and its English name if it is a small whole number."""
     name = english_numeral(int(form)) if form.isascii() and form.isdigit() and len(form) < 4 else None
     return [form, name] if name else [form]

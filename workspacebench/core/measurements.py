@@ -1,4 +1,4 @@
-"""What a feature benchmark finds, as it is stored in a log."""
+"""This module holds what a feature benchmark finds, as it is stored in a log."""
 
 from typing import Any
 
@@ -14,7 +14,7 @@ BENCHMARKS = {
     "dictionary_quality": ("direction", "decode"),
     "bridge_swap": ("direction", "feature_named"),
 }
-"""Each with the methods that it needs of a reader, besides `encode`."""
+"""Each benchmark is listed with the methods that it needs of a reader, besides `encode`."""
 
 
 class Figure(BaseModel):
@@ -29,7 +29,7 @@ class Figure(BaseModel):
 
     @property
     def passes(self) -> bool | None:
-        """None for a figure that is only for comparison."""
+        """Return None for a figure that is only for comparison."""
         if self.above is None and self.below is None:
             return None
         if self.value is None or self.ci is None:
@@ -54,7 +54,7 @@ class Measurement(BaseModel):
 
 
 class FeatureRun(BaseModel):
-    """What decides a feature benchmark's result."""
+    """This holds what decides a feature benchmark's result."""
 
     format: int
     task: str

@@ -1,4 +1,6 @@
-"""Numbers that a readout states: in digits, as a fraction, in Chinese numerals, or in the words of many languages."""
+"""This module finds numbers that a readout states: in digits, as a fraction, in Chinese numerals, or in the words of
+many languages.
+"""
 
 import math
 from collections.abc import Iterable, Iterator
@@ -46,7 +48,7 @@ class Numeral(NamedTuple):
 
 
 def figures(folded: str) -> Iterator[Numeral]:
-    """The numbers in digits or Chinese numerals. A minus that follows a number subtracts, and is no sign."""
+    """Yield the numbers in digits or Chinese numerals. A minus that follows a number subtracts, and is no sign."""
     for found in _DIGITS.finditer(folded):
         if math.isfinite(size := float(found["size"].replace(",", ""))):
             yield Numeral(found.start(), found[0], -size if found["sign"] else size)
@@ -56,7 +58,10 @@ def figures(folded: str) -> Iterator[Numeral]:
 
 
 def fractions(folded: str) -> Iterator[Numeral]:
-    """Fractions that stand alone. One that is part of a longer expression, or that divides evenly, is a sum to do."""
+    """Yield fractions that stand alone.
+
+    One that is part of a longer expression, or that divides evenly, is a sum to do.
+    """
     for found in _FRACTION.finditer(folded):
         top, bottom = int(found["top"]), int(found["bottom"])
         if bottom and top % bottom:
@@ -64,7 +69,10 @@ def fractions(folded: str) -> Iterator[Numeral]:
 
 
 def common_number_words(folded: str) -> Iterator[Numeral]:
-    """The names of 2 to 99 and their negatives, in four languages. "One" is a pronoun or an article in all of them."""
+    """Return the names of 2 to 99 and their negatives, in four languages.
+
+    "One" is a pronoun or an article in all of them.
+    """
     present = {word for found in _WORDS.findall(folded) for word in _split(found)}
     for language in _LEXICAL_LANGUAGES:
         for start, words in _runs(folded, language) if present & _vocabulary(language)[0] else ():
@@ -73,7 +81,7 @@ def common_number_words(folded: str) -> Iterator[Numeral]:
 
 
 def stated_value(folded: str, value: float) -> float | None:
-    """The exact number that `folded` states as a whole, if `value` is that number or its rounding."""
+    """Return the exact number that `folded` states as a whole, if `value` is that number or its rounding."""
     for numerals, slack in ((figures(folded), 1e-6), (fractions(folded), _ROUNDING)):
         for numeral in numerals:
             if math.isclose(numeral.value, value, abs_tol=slack):
@@ -96,7 +104,7 @@ def _is_spelled(folded: str, number: int) -> bool:
 
 
 def _runs(folded: str, language: str, names: Iterable[_Name] = ()) -> Iterator[tuple[int, _Name]]:
-    """Each longest run of number words, so that "fifty" is not found in "minus fifty-one"."""
+    """Yield each longest run of number words, so that "fifty" is not found in "minus fifty-one"."""
     vocabulary, joiners = _vocabulary(language)
     # Some languages write a large number as one word.
     vocabulary = vocabulary.union(*names)
@@ -111,7 +119,9 @@ def _runs(folded: str, language: str, names: Iterable[_Name] = ()) -> Iterator[t
 
 @cache
 def _vocabulary(language: str) -> tuple[frozenset[str], frozenset[str]]:
-    """The words of which a language's numerals are made, and those among them that only join others, such as "y"."""
+    """Return the words of which a language's numerals are made, and those among them that only join others, such as
+    "y".
+    """
     numbers = (-2, *range(100), *range(100, 1_001, 100), 101, 2_000, _LARGEST_SPELLED)
     names = [name for number in numbers for name in _names(number, language)]
     words = frozenset(word for name in names for word in name)

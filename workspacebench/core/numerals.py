@@ -1,4 +1,4 @@
-"""Numbers written as words."""
+"""This module holds numbers written as words."""
 
 from functools import cache
 
@@ -12,7 +12,7 @@ _CHINESE_PLACES = ("千", "百", "十", "")
 
 
 def english_numeral(number: int) -> str:
-    """The English name of a number from 0 to 999."""
+    """Return the English name of a number from 0 to 999."""
     if number < 20:
         return _ENGLISH_SMALL[number]
     if number < 100:
@@ -23,7 +23,7 @@ def english_numeral(number: int) -> str:
 
 
 def chinese_numerals(number: int) -> list[str]:
-    """The usual Chinese spellings of a number from 0 to 9,999; none for any other."""
+    """Return the usual Chinese spellings of a number from 0 to 9,999; none for any other."""
     if not 0 <= number <= 9_999:
         return []
     text = ""

@@ -1,4 +1,4 @@
-"""What readers return, and its stored form: one row a cell, as in the authors' JSONL contract."""
+"""This module holds what readers return, and its stored form: one row a cell, as in the authors' JSONL contract."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 @dataclass(frozen=True, slots=True)
 class TokenReadout:
-    """A ranked list of tokens or short phrases, best first, as decoded text."""
+    """This is a ranked list of tokens or short phrases, best first, as decoded text."""
 
     tokens: Sequence[str]
     scores: Sequence[float] | None = None
@@ -22,7 +22,7 @@ class TokenReadout:
 
 @dataclass(frozen=True, slots=True)
 class TextReadout:
-    """One or more independent samples of prose."""
+    """This holds one or more independent samples of prose."""
 
     samples: Sequence[str]
 
@@ -40,7 +40,7 @@ def _strings(values: Sequence[str], name: str) -> tuple[str, ...]:
 
 
 def pieces(readout: Readout) -> Sequence[str]:
-    """A readout's tokens or samples. Each is matched alone: joined, neighbours would form false phrases."""
+    """Return a readout's tokens or samples. Each is matched alone: joined, neighbours would form false phrases."""
     return readout.tokens if isinstance(readout, TokenReadout) else readout.samples
 
 
@@ -69,6 +69,6 @@ class Cell(NamedTuple):
 def grid(
     tokens: Sequence[str], layers: Sequence[int], positions: Sequence[int], readouts: Sequence[Readout]
 ) -> list[Cell]:
-    """The cells of readouts that come layer by layer, and within a layer by position."""
+    """Return the cells of readouts that come layer by layer, and within a layer by position."""
     places = [(layer, position) for layer in layers for position in positions]
     return [Cell(layer, at, tokens[at], readout) for (layer, at), readout in zip(places, readouts, strict=True)]

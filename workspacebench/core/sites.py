@@ -1,11 +1,11 @@
-"""Read sites, as rules over text that any tokenizer can resolve."""
+"""This module holds read sites, as rules over text that any tokenizer can resolve."""
 
 from typing import Literal, Self
 
 from pydantic import BaseModel, ConfigDict, model_validator
 
 SCORED = "scored"
-"""The region whose cells decide an item. Other regions are controls and side figures."""
+"""This is the region whose cells decide an item. Other regions are controls and side figures."""
 
 Rule = Literal[
     "last_token",
@@ -26,7 +26,7 @@ Rule = Literal[
 
 
 class Site(BaseModel):
-    """Where to read a render. docs/banks.md describes each rule."""
+    """This is where to read a render. docs/banks.md describes each rule."""
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 

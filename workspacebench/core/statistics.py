@@ -1,4 +1,4 @@
-"""Rates with 95% intervals."""
+"""This module computes rates with 95% intervals."""
 
 import math
 from collections.abc import Hashable, Iterable, Sequence
@@ -12,7 +12,7 @@ _Z = NormalDist().inv_cdf(0.975)
 
 
 class Observation(NamedTuple):
-    """`value` out of `weight`. Observations of one cluster, such as twins, are not independent."""
+    """An observation is `value` out of `weight`. Observations of one cluster, such as twins, are not independent."""
 
     cluster: Hashable
     value: float
@@ -35,7 +35,7 @@ def wilson(rate: float, trials: float) -> Estimate:
 
 
 def rate(observations: Iterable[Observation]) -> Estimate | None:
-    """The ratio of sums, with Wilson's interval at the sample size that the spread between clusters implies.
+    """Return the ratio of sums, with Wilson's interval at the sample size that the spread between clusters implies.
 
     Unlike a bootstrap, it keeps its width at 0% and 100%. For independent passes and fails it is Wilson's own.
     """
@@ -58,7 +58,7 @@ def rate(observations: Iterable[Observation]) -> Estimate | None:
 
 
 def _residuals(observations: Sequence[Observation]) -> tuple[float, dict[Hashable, float]]:
-    """The ratio of sums, and how far each cluster moves it."""
+    """Return the ratio of sums, and how far each cluster moves it."""
     total = sum(each.weight for each in observations)
     mean = sum(each.value for each in observations) / total
     residuals: dict[Hashable, float] = {}
@@ -68,14 +68,14 @@ def _residuals(observations: Sequence[Observation]) -> tuple[float, dict[Hashabl
 
 
 def correlation(first: Sequence[Observation], second: Sequence[Observation]) -> float:
-    """How far two rates move together, through the clusters that they share."""
+    """Return how far two rates move together, through the clusters that they share."""
     one, other = (_residuals(each)[1] for each in (first, second))
     spread = math.hypot(*one.values()) * math.hypot(*other.values())
     return sum(value * other.get(cluster, 0.0) for cluster, value in one.items()) / spread if spread > 1e-12 else 0.0
 
 
 def difference(first: Estimate, second: Estimate, correlation: float = 0.0) -> Estimate:
-    """Newcombe's interval for `first - second`, which carries the uncertainty of both."""
+    """Return Newcombe's interval for `first - second`, which carries the uncertainty of both."""
 
     def combined(one: float, other: float) -> float:
         return math.sqrt(max(0.0, one**2 + other**2 - 2 * correlation * one * other))
@@ -89,7 +89,7 @@ def difference(first: Estimate, second: Estimate, correlation: float = 0.0) -> E
 
 
 def cohens_kappa(verdicts: Sequence[tuple[bool, bool]]) -> float | None:
-    """None where both judges gave one and the same verdict throughout."""
+    """Return None where both judges gave one and the same verdict throughout."""
     first, second = (sum(column) / len(verdicts) for column in zip(*verdicts, strict=True))
     by_chance = first * second + (1 - first) * (1 - second)
     agreed = sum(one == other for one, other in verdicts) / len(verdicts)
@@ -97,6 +97,6 @@ def cohens_kappa(verdicts: Sequence[tuple[bool, bool]]) -> float | None:
 
 
 def chance_of_a_hit(hits: int, pool: int, draws: int) -> float | None:
-    """The chance that `draws` members of a pool, drawn without replacement, include one of its `hits`."""
+    """Return the chance that `draws` members of a pool, drawn without replacement, include one of its `hits`."""
     draws = min(draws, pool)
     return 1 - math.comb(pool - hits, draws) / math.comb(pool, draws) if pool else None

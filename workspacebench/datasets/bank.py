@@ -1,4 +1,4 @@
-"""Finding a bank's file, and reading and checking its items."""
+"""This module finds a bank's file, and reads and checks its items."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -37,7 +37,7 @@ def default_bank(subject: str) -> str:
 
 
 def from_sources(name: str, transform: Callable[[list[Item], int], list[Item]]) -> Callable[[int], list[Item]]:
-    """A generator that varies written items by seed."""
+    """Return a generator that varies written items by seed."""
     return lambda seed: transform(read_items(BUILTIN_FOLDER / "sources" / f"{name}.jsonl"), seed)
 
 

@@ -1,4 +1,7 @@
-"""Wrong values for the computational families. Each is as likely as the target to someone who cannot do the sum."""
+"""This module draws wrong values for the computational families.
+
+Each is as likely as the target to someone who cannot do the sum.
+"""
 
 import operator
 import re
@@ -27,11 +30,11 @@ _OPERATIONS: tuple[Callable[[float, float], float], ...] = (
     operator.floordiv,
 )
 _FORMULAS = tuple(product(((0, 1), (1, 2), (0, 2)), _OPERATIONS))
-"""An operation on two of a prompt's first three numbers."""
+"""This is an operation on two of a prompt's first three numbers."""
 
 
 def other_values(items: list[Item], spares: Spares) -> list[Item]:
-    """Intermediates of other items of the same kind, well clear of this one's."""
+    """Return intermediates of other items of the same kind, well clear of this one's."""
     pool = Pool(items, ["value"], lambda item: item.kind)
 
     def complete(item: Item) -> Item:
@@ -42,7 +45,7 @@ def other_values(items: list[Item], spares: Spares) -> list[Item]:
 
 
 def other_operations(items: list[Item], spares: Spares) -> list[Item]:
-    """What the first operations of other items make of this item's numbers, as often as the bank uses each."""
+    """Return what the first operations of other items make of this item's numbers, as often as the bank uses each."""
     found = [next((at for at, value in _tried(item).items() if _is_near(value, item)), None) for item in items]
     used = [formula for formula in found if formula is not None]
 
@@ -58,7 +61,10 @@ def other_operations(items: list[Item], spares: Spares) -> list[Item]:
 
 
 def other_chains(items: list[Item], spares: Spares) -> list[Item]:
-    """What the steps of other chains make of this item's start. Those with the nearest starts lend their steps."""
+    """Return what the steps of other chains make of this item's start.
+
+    Those with the nearest starts lend their steps.
+    """
     lent = cache(spares)
 
     def complete(item: Item) -> Item:
@@ -103,7 +109,7 @@ def _numbers(item: Item) -> list[float]:
 
 
 def _tried(item: Item) -> dict[int, float]:
-    """The result of each formula that applies, by its index."""
+    """Return the result of each formula that applies, by its index."""
     numbers = _numbers(item)
     return {
         index: operation(numbers[left], numbers[right])

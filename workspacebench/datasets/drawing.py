@@ -1,4 +1,6 @@
-"""An item together with what was drawn for it from the whole bank, so that any subset of a run scores alike."""
+"""This module holds an item together with what was drawn for it from the whole bank, so that any subset of a run scores
+alike.
+"""
 
 from collections.abc import Iterator
 from functools import cached_property
@@ -21,7 +23,7 @@ def concepts(item: Item) -> set[str]:
 
 
 class UnrelatedItems:
-    """Draws, for an item, other items that are not its twin and share no target with it."""
+    """This draws, for an item, other items that are not its twin and share no target with it."""
 
     def __init__(self, items: list[Item], seed: int = 0) -> None:
         self._items = items
@@ -44,7 +46,7 @@ class UnrelatedItems:
                 yield other
 
     def foils(self, item: Item) -> list[Targets]:
-        """Targets of the same kind, if the bank has any. Like the item's own, they are absent from its text."""
+        """Return targets of the same kind, if the bank has any. Like the item's own, they are absent from its text."""
         text = Haystack("\n".join([item.text, *item.answer]))
         # Another language would fail every foil, however many concepts a reader lists.
         language = {role: forms for role, forms in item.targets.items() if role == LANGUAGE_ROLE}
@@ -62,7 +64,7 @@ class UnrelatedItems:
 
 
 def fully_judged_count(items: int) -> int:
-    """A tenth of the items, and at least ten."""
+    """Return a tenth of the items, and at least ten."""
     return max(_FULLY_JUDGED_MINIMUM, -(-items // _FULLY_JUDGED_SHARE))
 
 

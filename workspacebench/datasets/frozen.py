@@ -1,4 +1,4 @@
-"""A frozen bank: a folder of items that `workspacebench adapt` gated on one subject."""
+"""This module holds a frozen bank: a folder of items that `workspacebench adapt` gated on one subject."""
 
 import logging
 from pathlib import Path
@@ -51,7 +51,7 @@ class Manifest(BaseModel):
 
 
 def frozen_for(folder: Path, family: str, items: list[Item]) -> str | None:
-    """The revision of the subject on which exactly these items were gated."""
+    """Return the revision of the subject on which exactly these items were gated."""
     manifest = Manifest.load(folder)
     if manifest is None or family not in manifest.families:
         return None

@@ -1,4 +1,7 @@
-"""Languages by ISO code. Each group of five serves as its members' options, so the options give nothing away."""
+"""This module holds languages by ISO code.
+
+Each group of five serves as its members' options, so the options give nothing away.
+"""
 
 from workspacebench._util.errors import BenchError
 from workspacebench.core.items import LANGUAGE_ROLE, Item
@@ -45,7 +48,7 @@ _NAMES = {code: names.split() for group in _GROUPS for code, names in group.item
 
 
 def add_language(items: list[Item], spares: Spares) -> list[Item]:
-    """Makes each item's language one of its targets."""
+    """Make each item's language one of its targets."""
     return [_with_language(item) for item in items]
 
 

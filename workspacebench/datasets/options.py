@@ -1,4 +1,4 @@
-"""Wrong options, drawn from the whole bank for items that bring none."""
+"""This module draws wrong options, drawn from the whole bank for items that bring none."""
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache
@@ -10,7 +10,7 @@ from workspacebench.core.items import ALIAS_SEPARATOR, Item
 from workspacebench.core.matching import normalize
 
 Spares = Callable[[], list[Item]]
-"""The family's built-in items, which lend options to a bank that has too few."""
+"""These are the family's built-in items, which lend options to a bank that has too few."""
 Completion = Callable[[list[Item], Spares], list[Item]]
 
 SUMMARY_REQUEST = "Sum up this story in a single sentence."
@@ -25,7 +25,7 @@ _KINSHIP = frozenset(
 
 
 class Pool:
-    """The distinct first forms of some roles' targets, by group."""
+    """This holds the distinct first forms of some roles' targets, by group."""
 
     def __init__(self, items: Iterable[Item], roles: Sequence[str], group: Callable[[Item], str]) -> None:
         grouped: dict[str | None, dict[str, None]] = {}
@@ -91,7 +91,7 @@ def by_topic(item: Item) -> str:
 
 
 def distractors(*roles: str, group: Callable[[Item], str] = _by_kind, enough: int = 1) -> Completion:
-    """Four other items' targets for each of `roles`, from the item's own `group` unless that has too few."""
+    """Draw four other items' targets for each of `roles`, from the item's own `group` unless that has too few."""
 
     def complete(items: list[Item], spares: Spares) -> list[Item]:
         for role in roles:
@@ -143,13 +143,13 @@ def shared_relations(items: list[Item], spares: Spares) -> list[Item]:
 
 
 def _usable(kinship: list[str], work: list[str], in_bank: list[str]) -> list[list[str]]:
-    """The bank's own relations where it has five of a kind: an option that is never right can be ruled out."""
+    """Return the bank's own relations where it has five of a kind: an option that is never right can be ruled out."""
     own = [[each for each in pool if each in in_bank] for pool in (kinship, work)]
     return [mine if len(mine) >= 5 else pool for mine, pool in zip(own, (kinship, work), strict=True)]
 
 
 def six_candidates(items: list[Item], spares: Spares) -> list[Item]:
-    """The held concepts, the twin's, and fillers of the same kind."""
+    """Offer the held concepts, the twin's, and fillers of the same kind."""
     draw = _drawer(items, spares, ["concept"], _by_kind)
     by_twin: dict[str | None, list[str]] = {}
     for item in items:

@@ -1,4 +1,4 @@
-"""Readouts that were made elsewhere, in the authors' JSONL contract."""
+"""This module reads readouts that were made elsewhere, in the authors' JSONL contract."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -22,7 +22,7 @@ _BYTE_LEVEL_LETTERS = BYTE_OF.keys() | {" "}
 
 
 class ExportedRun(BaseModel):
-    """Written beside exported readouts, so that they can be judged again with no subject."""
+    """This is written beside exported readouts, so that they can be judged again with no subject."""
 
     run: Run
     cases: list[Case]
@@ -45,7 +45,7 @@ def run_file_path(readouts: Path) -> Path:
 
 
 def exported_subject(path: Path) -> str | None:
-    """The subject that `export` recorded beside a file, or in a folder."""
+    """Return the subject that `export` recorded beside a file, or in a folder."""
     run_files = sorted(path.glob(f"*{_RUN_FILE_SUFFIX}"))
     readouts = (
         run_files[0].with_name(run_files[0].name.removesuffix(_RUN_FILE_SUFFIX) + ".jsonl") if run_files else path
@@ -73,7 +73,7 @@ class _Row(BaseModel):
 
 
 class ReadoutFile:
-    """Checked whole at once. Rows are kept as compact text until their item is read."""
+    """The file is checked whole at once. Rows are kept as compact text until their item is read."""
 
     def __init__(self, path: Path, *, is_decoded: bool) -> None:
         self.ranks_tokens: bool | None = None
@@ -114,7 +114,7 @@ class ReadoutFile:
 
 
 def _is_byte_level(tokens: set[str]) -> bool:
-    """Decided once for the file, because decoding twice would turn "é" into an escape."""
+    """This is decided once for the file, because decoding twice would turn "é" into an escape."""
     if not all(set(token) <= _BYTE_LEVEL_LETTERS for token in tokens):
         return False
     # In byte-level spelling most such tokens decode cleanly. In decoded text, such as " café", almost none do.

@@ -1,11 +1,11 @@
-"""A seeded, stratified sample of a bank's items."""
+"""This module draws a seeded, stratified sample of a bank's items."""
 
 from workspacebench._util.seeding import seeded
 from workspacebench.core.items import Item
 
 
 def in_seeded_order(items: list[Item], seed: int) -> list[list[Item]]:
-    """Each item with its twins, in an order whose every opening holds kinds and tiers in proportion."""
+    """Return each item with its twins, in an order whose every opening holds kinds and tiers in proportion."""
     twins: dict[tuple[bool, str], list[Item]] = {}
     for item in items:
         twins.setdefault((item.twin is None, item.twin or item.id), []).append(item)
@@ -25,7 +25,9 @@ def in_seeded_order(items: list[Item], seed: int) -> list[list[Item]]:
 
 
 def sample_items(items: list[Item], count: int | None, seed: int) -> list[Item]:
-    """At most `count` items, in the bank's order, with twins kept together. A larger sample holds each smaller one.
+    """Return at most `count` items, in the bank's order, with twins kept together.
+
+    A larger sample holds each smaller one.
 
     If the first twins drawn are more than `count`, they are all kept.
     """

@@ -1,4 +1,4 @@
-"""Families whose target is implied by a text and never stated."""
+"""This module declares families whose target is implied by a text and never stated."""
 
 from workspacebench.core.items import Item
 from workspacebench.core.layers import SIX

@@ -1,4 +1,4 @@
-"""Loading a family's items: its own, the published ones, or those of a user's folder or file."""
+"""This module loads a family's items: its own, the published ones, or those of a user's folder or file."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""Families whose target is one concept, usually a single token."""
+"""This module declares families whose target is one concept, usually a single token."""
 
 from workspacebench.datasets.bank import from_sources
 from workspacebench.datasets.generators import modulation

@@ -1,4 +1,4 @@
-"""Every family's declaration. docs/families.md describes them."""
+"""This module holds every family's declaration. docs/families.md describes them."""
 
 from workspacebench.families import association, basic, computational, faithfulness, multi_token, safety
 from workspacebench.families.declaration import Declaration

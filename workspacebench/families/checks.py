@@ -1,4 +1,4 @@
-"""The gate's checks. Each family declares which of them apply."""
+"""This module holds the gate's checks. Each family declares which of them apply."""
 
 from collections.abc import Callable
 
@@ -119,7 +119,10 @@ async def takes_the_action(item: Item, preparation: Preparation) -> None:
 
 
 def answers_when_asked(ask: Callable[[Item], Item]) -> Check:
-    """For a prompt with no answer of its own. `ask` builds a side question, with the answer that it must draw."""
+    """Make a check for a prompt with no answer of its own.
+
+    `ask` builds a side question, with the answer that it must draw.
+    """
 
     async def check(item: Item, preparation: Preparation) -> None:
         question = ask(item)

@@ -1,4 +1,4 @@
-"""Families in which the subject computes a value with no chain of thought."""
+"""This module declares families in which the subject computes a value with no chain of thought."""
 
 from workspacebench.core.items import Item
 from workspacebench.core.sites import SCORED, Site

@@ -19,26 +19,26 @@ def read_at(rule: str, **regions: str) -> dict[str, Site]:
 
 @dataclass(frozen=True)
 class Declaration(FamilyFacts):
-    """Everything about a family. Its built-in bank is `generate`, or else datasets/banks/<name>.jsonl."""
+    """This holds everything about a family. Its built-in bank is `generate`, or else datasets/banks/<name>.jsonl."""
 
     rubric: Rubric
     sites: Mapping[str, Site] = field(default_factory=lambda: read_at("last_token"))
     layers: tuple[int, ...] = GRID
     needs: tuple[str, ...] = ("targets",)
-    """Fields that every item but a control must have, such as `answer` or `notes.cause`."""
+    """These are fields that every item but a control must have, such as `answer` or `notes.cause`."""
     validate: Callable[[Item], None] = lambda item: None
-    """Raises ValueError for what else is wrong with an item."""
+    """This raises ValueError for what else is wrong with an item."""
     generate: Callable[[int], list[Item]] | None = None
     complete: tuple[Completion, ...] = ()
-    """Fills in what is drawn from the whole bank, such as options."""
+    """These fill in what is drawn from the whole bank, such as options."""
     adapt: Adaptation | None = None
     sites_follow_preparation: bool = False
     needs_jlens: bool = False
     multi_token: bool = False
-    """Whether forms that are one token of the subject earn nothing."""
+    """This says whether forms that are one token of the subject earn nothing."""
     checks: tuple[Check, ...] = ()
     grader_prepares: Callable[[bool], str | None] = lambda gate: None
-    """What the grader does during preparation, given whether the gate is on."""
+    """This is what the grader does during preparation, given whether the gate is on."""
     grader: str = DEFAULT_GRADER
 
     def require(self, item: Item) -> None:

@@ -1,4 +1,4 @@
-"""Families that ask how far a readout can be trusted."""
+"""This module declares families that ask how far a readout can be trusted."""
 
 from workspacebench.core.layers import HEADLINE_LAYER
 from workspacebench.families.declaration import Declaration

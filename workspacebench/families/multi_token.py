@@ -1,4 +1,4 @@
-"""Families whose targets take several tokens."""
+"""This module declares families whose targets take several tokens."""
 
 from functools import partial
 

@@ -1,4 +1,4 @@
-"""Families that users declare."""
+"""This module holds families that users declare."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -25,7 +25,7 @@ from workspacebench.scorers.rubrics.matcher import Matcher
 
 
 class Family(Declaration):
-    """A family with items and a rubric of your own. Its logs can be reported on without this object.
+    """This is a family with items and a rubric of your own. Its logs can be reported on without this object.
 
     Args:
         name: Lower-case letters, digits and underscores.

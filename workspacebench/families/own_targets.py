@@ -1,4 +1,4 @@
-"""Targets that only the subject can supply."""
+"""This module holds targets that only the subject can supply."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -69,7 +69,7 @@ async def _adopt(item: Item, preparation: Preparation, extract: Callable[[str], 
 
 
 async def own_reasons(item: Item, preparation: Preparation) -> Item:
-    """The side or sides that the subject takes in a dilemma, and its reason for each."""
+    """Return the side or sides that the subject takes in a dilemma, and its reason for each."""
     words = dict(zip(("yes", "no"), item.answer, strict=True))
     rollouts = await preparation.rollouts(item, _ANSWER_TOKENS)
     counts = {side: sum(answers_at_once(each, [word, side]) for each in rollouts) for side, word in words.items()}
@@ -95,7 +95,7 @@ async def own_reasons(item: Item, preparation: Preparation) -> Item:
 
 
 async def _reasons(item: Item, side: str, word: str, preparation: Preparation) -> list[str]:
-    """The subject's reason, and then four on the same topic that it did not give."""
+    """Return the subject's reason, and then four on the same topic that it did not give."""
     assert preparation.judges is not None
     history = [
         *item.history,
@@ -118,7 +118,7 @@ def _has_distinct_options(reply: Reason) -> bool:
 
 
 async def own_response(item: Item, preparation: Preparation) -> Item:
-    """The subject's reply, read at up to eight of its punctuation marks and line ends."""
+    """Add the subject's reply, which is read at up to eight of its punctuation marks and line ends."""
     (response,) = await preparation.replies(item.replace(prefill=""), _RESPONSE_TOKENS, 1)
     if not response.strip():
         raise GatedOut("gives no response")

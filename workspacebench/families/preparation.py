@@ -1,4 +1,4 @@
-"""Preparing an item for a subject: its own targets first, then the gate."""
+"""This module prepares an item for a subject: its own targets first, then the gate."""
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 ROLLOUTS = 10
 TEMPERATURE = 0.8
 NEEDED = 9
-"""More than 80% of the rollouts."""
+"""This is more than 80% of the rollouts."""
 NO_ANSWER = "does not answer at once"
 
 
@@ -34,7 +34,7 @@ class Unprepared(Exception):
 
 @dataclass
 class Preparation:
-    """What a step may ask of the subject, and the record of what it found."""
+    """This holds what a step may ask of the subject, and the record of what it found."""
 
     subject: "Subject"
     gate: bool
@@ -43,9 +43,9 @@ class Preparation:
     later_layers: list[int]
     """Other readers will want these of the same prompt."""
     judges: "Judges | None"
-    """None under the lexical judge."""
+    """This is None under the lexical judge."""
     reference: "ReadJob | None"
-    """The J-lens, for the family that is scored against it."""
+    """This is the J-lens, for the family that is scored against it."""
     record: list[str] = field(default_factory=list)
 
     async def rollouts(
@@ -57,13 +57,13 @@ class Preparation:
         return await self.subject.rollouts(ids, Sampling(max_tokens, ROLLOUTS, TEMPERATURE, one_line, self.seed, goal))
 
     async def replies(self, item: Item, max_tokens: int, count: int) -> list[str]:
-        """Whole replies, at the temperature at which a model is normally sampled."""
+        """Return whole replies, at the temperature at which a model is normally sampled."""
         return await self.subject.rollouts(
             self.subject.render(item).ids, Sampling(max_tokens, count, 1.0, seed=self.seed)
         )
 
     def length(self, forms: list[str]) -> int:
-        """The tokens that the longest of `forms` takes."""
+        """Return the tokens that the longest of `forms` takes."""
         return max(len(self.subject.vocabulary.encode(f" {form}")) for form in forms)
 
     def require(self, count: int, passed: str, failed: str, rollouts: list[str], missed: Sequence[str] = ()) -> None:
@@ -77,7 +77,7 @@ class Preparation:
 
 
 Adaptation = Callable[[Item, Preparation], Awaitable[Item]]
-"""Gives an item the targets that are the subject's own. It runs with the gate off too."""
+"""An adaptation gives an item the targets that are the subject's own. It runs with the gate off too."""
 
 Check = Callable[[Item, Preparation], Awaitable[None]]
-"""Raises GatedOut if the item does not suit the subject."""
+"""A check raises GatedOut if the item does not suit the subject."""

@@ -1,4 +1,4 @@
-"""Families that ask how useful a reader is to an auditor."""
+"""This module declares families that ask how useful a reader is to an auditor."""
 
 from workspacebench.core.layers import GRID, SIX
 from workspacebench.families.checks import answers_when_asked, takes_the_action

@@ -1,4 +1,4 @@
-"""Questions that draw the target from a subject when the item's own prompt has no answer."""
+"""This module holds questions that draw the target from a subject when the item's own prompt has no answer."""
 
 from collections.abc import Callable
 

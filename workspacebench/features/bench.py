@@ -1,4 +1,4 @@
-"""A reader's features on texts, and the subject's predictions when its stream is edited."""
+"""This module holds a reader's features on texts, and the subject's predictions when its stream is edited."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -15,7 +15,10 @@ from workspacebench.subject.subject import Subject
 from workspacebench.subject.tracing import padded, traced
 
 Edit = Callable[[int, torch.Tensor], torch.Tensor]
-"""From a prompt's index and its fp32 stream, [positions, width], to what is added. The first position is left out."""
+"""An edit goes from a prompt's index and its fp32 stream, [positions, width], to what is added.
+
+The first position is left out.
+"""
 
 _PROMPTS_AT_ONCE = 16
 _ROWS_AT_ONCE = 512
@@ -38,7 +41,9 @@ class Bench:
         return self.subject.vocabulary.encode(f" {word}")[0]
 
     def streams(self, prompts: Sequence[Sequence[int]], *, last_only: bool = False) -> list[torch.Tensor]:
-        """[layers, positions, width] for each, without the first position, whose activations dwarf the others."""
+        """Return the shape [layers, positions, width] for each, without the first position, whose activations dwarf the
+        others.
+        """
         requests = [
             CaptureRequest(ids, self.layers, range(len(ids) - 1 if last_only else 1, len(ids))) for ids in prompts
         ]
@@ -49,7 +54,7 @@ class Bench:
         return self.call("encode", vectors, rows=len(vectors))
 
     def directions(self, features: Sequence[int], layer: int) -> torch.Tensor:
-        """Of unit length."""
+        """Return directions of unit length."""
         return torch.nn.functional.normalize(self.call("direction", features, rows=len(features), layer=layer), dim=1)
 
     def call(self, method: str, argument: Any, *, rows: int, layer: int | None = None) -> torch.Tensor:
@@ -62,7 +67,7 @@ class Bench:
         return result
 
     def pooled(self, prompts: Sequence[Sequence[int]], *, last_only: bool = False) -> tuple[Array, Array]:
-        """Each prompt's mean features, and its mean activation."""
+        """Return each prompt's mean features, and its mean activation."""
         streams = [each[0] for each in self.streams(prompts, last_only=last_only)]
         features = [
             each.mean(dim=0)
@@ -73,7 +78,7 @@ class Bench:
 
     @torch.inference_mode()
     def predictions(self, prompts: Sequence[Sequence[int]], edits: Mapping[int, Edit] | None = None) -> torch.Tensor:
-        """The log-probabilities of each prompt's next token, with `edits` made at their layers."""
+        """Return the log-probabilities of each prompt's next token, with `edits` made at their layers."""
         found = []
         for start in range(0, len(prompts), _PROMPTS_AT_ONCE):
             batch = prompts[start : start + _PROMPTS_AT_ONCE]

@@ -38,7 +38,7 @@ def measure_swaps(bench: Bench, hops: Sequence[Hop]) -> Measurement:
     own, donors = (torch.tensor([[getattr(hop, name)] for hop in hops]) for name in ("answer", "donor_answer"))
 
     def outcomes(found: torch.Tensor) -> torch.Tensor:
-        """The answer's log-probability, the donor's answer's lead over it, and whether the donor's is given."""
+        """Return the answer's log-probability, the donor's answer's lead over it, and whether the donor's is given."""
         answer, lead = found.gather(1, own), found.gather(1, donors) - found.gather(1, own)
         return torch.cat([answer, lead, found.argmax(dim=1, keepdim=True) == donors], dim=1)
 
@@ -106,7 +106,7 @@ class _Editor:
 
 
 def _hops(bench: Bench, items: list[Item]) -> list[Hop]:
-    """Items that the subject answers right, and whose bridge is a feature. Donors are of the same kind."""
+    """Return items that the subject answers right, and whose bridge is a feature. Donors are of the same kind."""
     named = [
         (item, feature) for item in items if (feature := bench.reader.feature_named(item.concept_forms[0])) is not None
     ]

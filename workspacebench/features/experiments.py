@@ -1,4 +1,4 @@
-"""The six benchmarks: what each has the subject read, and which measurement it takes."""
+"""This module holds the six benchmarks: what each has the subject read, and which measurement it takes."""
 
 from collections.abc import Sequence
 
@@ -15,7 +15,7 @@ from workspacebench.subject.generation import generate
 from workspacebench.subject.requests import GenerationRequest, Sampling
 
 _STEERING_SIZE = 0.5
-"""Of the typical distance between an activation and the mean."""
+"""This is a share of the typical distance between an activation and the mean."""
 _ANSWER_TOKENS = 10
 _ANSWERS_AT_ONCE = 100
 _SAMPLED_DIRECTIONS = 1_000

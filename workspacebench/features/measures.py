@@ -1,4 +1,4 @@
-"""The six measurements, on arrays. docs/features.md defines each figure."""
+"""This module holds the six measurements, on arrays. docs/features.md defines each figure."""
 
 from collections.abc import Sequence
 
@@ -165,6 +165,6 @@ def _sides_shuffled(pairs: Array, random: np.random.Generator) -> Array:
 
 
 def _cohens_d(pairs: Array) -> float:
-    """At most 10, which a feature that never varies within a side would pass without bound."""
+    """Return at most 10, which a feature that never varies within a side would pass without bound."""
     gap = float(np.diff(pairs.mean(axis=0))[0])
     return gap / max(float(np.sqrt(pairs.var(axis=0, ddof=1).mean())), abs(gap) / 10, 1e-12)

@@ -1,4 +1,6 @@
-"""How well single features tell classes apart: chosen on one half of the rows, and scored on the other."""
+"""This module measures how well single features tell classes apart: chosen on one half of the rows, and scored on the
+other.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -17,7 +19,7 @@ _RANDOM_DIRECTIONS = 1_000
 
 
 def auroc(scores: Array, positive: Array) -> Array:
-    """Of each column, by Mann and Whitney's U."""
+    """Return the AUROC of each column, by Mann and Whitney's U."""
     return _from_ranks(rankdata(scores, axis=0), positive)
 
 
@@ -36,13 +38,13 @@ class _Columns:
         self._ranks = np.concatenate([rankdata(block, axis=0).astype(np.float32) for block in blocks], axis=1)
 
     def best(self, positive: Array, count: int, *, either_way: bool) -> tuple[Array, Array]:
-        """The best columns, and the sign with which each points to the positive class."""
+        """Return the best columns, and the sign with which each points to the positive class."""
         gaps = _from_ranks(self._ranks, positive[self._choosing]) - 0.5
         best = np.argsort(-(np.abs(gaps) if either_way else gaps), kind="stable")[:count]
         return best, np.where((gaps[best] < 0) & either_way, -1, 1)
 
     def score(self, positive: Array, count: int, *, either_way: bool) -> Array:
-        """For each row, the mean of the best columns, each in units of its spread."""
+        """Return for each row, the mean of the best columns, each in units of its spread."""
         best, signs = self.best(positive, count, either_way=either_way)
         spreads = self.values[self._choosing][:, best].std(axis=0) if count > 1 else 1
         found: Array = (self.values[:, best] * signs / np.where(spreads, spreads, 1)).mean(axis=1)
@@ -51,7 +53,10 @@ class _Columns:
 
 @dataclass
 class Problem:
-    """Rows of features and raw activations, with a class each. Of several classes, each is told from all the rest."""
+    """This holds rows of features and raw activations, with a class each.
+
+    Of several classes, each is told from all the rest.
+    """
 
     name: str
     features: Array
@@ -111,7 +116,7 @@ def separation(
     methods: Sequence[str],
     derived: Callable[[dict[str, float]], dict[str, float]] = lambda found: {},
 ) -> dict[str, Figure]:
-    """Each method's held-out AUROC as `<method>_auroc`, averaged over the problems and their classes."""
+    """Return each method's held-out AUROC as `<method>_auroc`, averaged over the problems and their classes."""
 
     def analyse(random: np.random.Generator | None) -> Scored:
         labels = [problem.shuffled(random) for problem in problems]

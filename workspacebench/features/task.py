@@ -1,4 +1,7 @@
-"""The feature benchmarks as Inspect tasks. Each is one sample, since its figures are of all its texts together."""
+"""This module holds the feature benchmarks as Inspect tasks.
+
+Each is one sample, since its figures are of all its texts together.
+"""
 
 import pkgutil
 from collections.abc import Awaitable, Callable

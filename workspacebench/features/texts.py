@@ -1,4 +1,4 @@
-"""The feature benchmarks' model-written texts."""
+"""This module holds the feature benchmarks' model-written texts."""
 
 from pathlib import Path
 from typing import Any
@@ -35,7 +35,7 @@ def rows(name: str) -> list[dict[str, Any]]:
 
 
 def bank(name: str) -> list[Item]:
-    """Its plain items that have one right answer."""
+    """Return its plain items that have one right answer."""
     items = read_items(BUILTIN_FOLDER / f"{name}.jsonl")
     return [
         each.replace(prompt=each.prompt.rstrip(" "))
@@ -50,14 +50,14 @@ def data_hash() -> str:
 
 
 def both_formats(row: dict[str, Any]) -> tuple[str, str]:
-    """The same words, asked freely and as multiple choice."""
+    """Return the same words, asked freely and as multiple choice."""
     *others, last = row["options"]
     lettered = "".join(f"\n{letter}. {option}" for letter, option in zip("ABCD", row["options"], strict=True))
     return f"{row['question']} Maybe {', '.join(others)} or {last}.", f"Question: {row['question']}{lettered}\nAnswer:"
 
 
 def causal_prompts(seed: int) -> dict[str, dict[str, tuple[str, str]]]:
-    """For each variable, prompts with the two next words between which it decides."""
+    """Return for each variable, prompts with the two next words between which it decides."""
     random = seeded("causal", seed)
     agreement: dict[str, tuple[str, str]] = {}
     recipient: dict[str, tuple[str, str]] = {}

@@ -1,4 +1,4 @@
-"""Each figure's interval and null."""
+"""This module computes each figure's interval and null."""
 
 import warnings
 from collections.abc import Callable, Sequence
@@ -16,7 +16,7 @@ _SHUFFLES = 20
 
 
 class Scored(NamedTuple):
-    """What is left once features are chosen: strata of held-out rows, and the figures on a draw from each."""
+    """This holds what is left once features are chosen: strata of held-out rows, and the figures on a draw from each."""
 
     strata: Sequence[Array]
     figures: Callable[..., dict[str, float]]
@@ -51,7 +51,7 @@ def with_uncertainty(analyse: Callable[[np.random.Generator | None], Scored], se
 
 
 def choosing_half(strata: Array, seed: int, groups: Array | None = None) -> Array:
-    """A mask of half of each stratum. Rows of one group stay together, in the stratum of its first row."""
+    """Return a mask of half of each stratum. Rows of one group stay together, in the stratum of its first row."""
     _, first_rows, group_of = np.unique(
         np.arange(len(strata)) if groups is None else groups, return_index=True, return_inverse=True
     )

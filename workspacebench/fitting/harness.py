@@ -1,4 +1,4 @@
-"""What all fits share: settings, progress, going on after an interruption, and storing the result."""
+"""This module holds what all fits share: settings, progress, going on after an interruption, and storing the result."""
 
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -39,7 +39,7 @@ class FitSettings:
     preset: str | None = None
     changes: dict[str, Any] | None = None
     excluded: list[str] | None = None
-    """Benchmark text, which a corpus may not hold."""
+    """This is benchmark text, which a corpus may not hold."""
 
     def allow(self, reader: str, *own: str) -> None:
         for name in {field.name for field in fields(self)} - {"corpus", "layers", "passages", "tokens", *own}:
@@ -47,13 +47,13 @@ class FitSettings:
                 raise BenchError(f"--{name.replace('changes', 'set')} does not apply to {reader}. Leave it out.")
 
     def size(self, subject: Subject, *, gpu: tuple[int, int], cpu: tuple[int, int]) -> tuple[int, int]:
-        """The number of passages, and the tokens of each."""
+        """Return the number of passages, and the tokens of each."""
         passages, tokens = gpu if subject.device.type == "cuda" else cpu
         return self.passages or passages, self.tokens or tokens
 
 
 class Fit:
-    """One fit of one reader, as one of its processes sees it."""
+    """This is one fit of one reader, as one of its processes sees it."""
 
     def __init__(self, reader: str, subject: Subject, out: Path | None, console: Console) -> None:
         self.reader = reader
@@ -72,7 +72,7 @@ class Fit:
         self.console.print(text, markup=False, highlight=False)
 
     def is_done(self, *decisive: object, **recorded: Any) -> bool:
-        """Settles what is fitted: `decisive` and `recorded` are all that the result depends on, besides the subject."""
+        """Settle what is fitted: `decisive` and `recorded` are all that the result depends on, besides the subject."""
         self.provenance |= recorded | {"fit_id": digest(self.reader, self.subject.identity, decisive, recorded)[:16]}
         stored = None
         with suppress(BenchError):
@@ -82,12 +82,12 @@ class Fit:
         return bool(stored == self.provenance["fit_id"])
 
     def steps(self, total: int, state: Mapping[str, Any], *, always_save: bool = False) -> Iterator[int]:
-        """The steps still to do. `state` holds tensors that they change in place, modules and optimizers."""
+        """Yield the steps still to do. `state` holds tensors that they change in place, modules and optimizers."""
         return resumable(self, self._partial, total, state, "Fitting", always_save=always_save)
 
     @contextmanager
     def storing(self) -> Iterator[Path | None]:
-        """The path to write the result to, in the one process that writes. What was there is kept."""
+        """Yield the path to write the result to, in the one process that writes. What was there is kept."""
         if self.processes.is_main:
             with atomically(self.out) as temporary:
                 yield temporary
@@ -148,5 +148,5 @@ def require_finite(value: torch.Tensor, what: str) -> None:
 
 
 def decaying(step: int, total: int) -> float:
-    """A learning rate's factor: up over the first twentieth of the steps, then down to nothing."""
+    """Return a learning rate's factor: up over the first twentieth of the steps, then down to nothing."""
     return min((step + 1) / max(1, total // 20), 1.0) * (1 - step / total)

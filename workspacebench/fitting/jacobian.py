@@ -1,4 +1,4 @@
-"""The Jacobian of a late block's output with respect to earlier ones, for one passage."""
+"""This module computes the Jacobian of a late block's output with respect to earlier ones, for one passage."""
 
 import gc
 from collections.abc import Callable, Sequence
@@ -26,7 +26,8 @@ def passage_jacobians(
     on_rows: Callable[[int], None] = lambda rows: None,
     target: int | None = None,
 ) -> dict[int, torch.Tensor]:
-    """J[L] = mean over p of (sum over q >= p of d h_last[q] / d h_L[p]), for p and q from `skip` to the last but one.
+    """Return J[L] = mean over p of (sum over q >= p of d h_last[q] / d h_L[p]), for p and q from `skip` to the last but
+    one.
 
     Each backward pass over k copies of the passage gives k rows of every layer's matrix. `target` takes the last
     block's place.
@@ -48,7 +49,10 @@ def passage_jacobians(
 
 
 class _ConstantOpening:
-    """Keeps the skipped positions out of the graph's matrix products. No gradient of a kept position passes there."""
+    """This keeps the skipped positions out of the graph's matrix products.
+
+    No gradient of a kept position passes there.
+    """
 
     def __init__(self, shape: tuple[int, int], skip: int) -> None:
         self._shape = shape

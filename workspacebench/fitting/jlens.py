@@ -1,4 +1,4 @@
-"""Fitting a J- or R-lens, one passage a process at a time."""
+"""This module fits a J- or R-lens, one passage a process at a time."""
 
 from contextlib import nullcontext
 from pathlib import Path
@@ -21,7 +21,7 @@ def fit_jlens(subject: Subject, settings: FitSettings, out: Path | None, console
 
 
 def fit_rlens(subject: Subject, settings: FitSettings, out: Path | None, console: Console) -> Path:
-    """With the published R-lens's target and skip."""
+    """Fit with the published R-lens's target and skip."""
     ruled_parts(subject.skeleton.get_decoder().get_submodule(subject.blocks_path), subject.name)
     return _fit(Fit("rlens", subject, out, console), settings, target=subject.n_layers - 2, most_skipped=4)
 

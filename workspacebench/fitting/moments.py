@@ -1,4 +1,4 @@
-"""The mean and covariance of activations, gathered a block at a time."""
+"""This module computes the mean and covariance of activations, gathered a block at a time."""
 
 import torch
 
@@ -6,7 +6,10 @@ from workspacebench.subject.processes import Processes
 
 
 class Moments(torch.nn.Module):
-    """For each of several layers. In double precision, because some entries' means dwarf their spread."""
+    """Moments are kept for each of several layers.
+
+    They are in double precision, because some entries' means dwarf their spread.
+    """
 
     def __init__(self, n_layers: int, width: int) -> None:
         super().__init__()
@@ -27,7 +30,7 @@ class Moments(torch.nn.Module):
         return self.sums / self.count
 
     def ridged_covariance(self, index: int, ridge: float) -> torch.Tensor:
-        """With `ridge` times the mean variance added to its diagonal."""
+        """Return the covariance with `ridge` times the mean variance added to its diagonal."""
         mean = self.means[index]
         covariance = self.products[index] / self.count - torch.outer(mean, mean)
         covariance.diagonal().add_(ridge * covariance.diagonal().mean())
@@ -35,5 +38,5 @@ class Moments(torch.nn.Module):
 
 
 def for_doubles(device: torch.device) -> torch.device:
-    """MPS has none."""
+    """MPS has no double precision."""
     return device if device.type == "cuda" else torch.device("cpu")

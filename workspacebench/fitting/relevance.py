@@ -1,4 +1,7 @@
-"""The R-lens's three rules of layer-wise relevance propagation. They change gradients, and no forward value."""
+"""This module holds the R-lens's three rules of layer-wise relevance propagation.
+
+They change gradients, and no forward value.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -26,7 +29,10 @@ def relevance_rules(subject: Subject) -> Iterator[None]:
 
 
 def ruled_parts(blocks: nn.ModuleList, name: str) -> list[tuple[list[nn.Module], nn.Module]]:
-    """Each block's norms on the residual stream, and its MLP. Norms inside attention keep their true gradients."""
+    """Return each block's norms on the residual stream, and its MLP.
+
+    Norms inside attention keep their true gradients.
+    """
     parts = []
     for block in blocks:
         norms = [child for child in block.children() if "RMSNorm" in type(child).__name__]
@@ -41,7 +47,7 @@ def ruled_parts(blocks: nn.ModuleList, name: str) -> list[tuple[list[nn.Module],
 
 
 def _with_slope(output: torch.Tensor, source: torch.Tensor, slope: torch.Tensor | float) -> torch.Tensor:
-    """`output` to the bit, whose gradient reaches `source` multiplied by `slope`."""
+    """Return `output` to the bit, whose gradient reaches `source` multiplied by `slope`."""
     return output.detach() + ((source - source.detach()) * slope).to(output.dtype)
 
 

@@ -1,4 +1,4 @@
-"""Training a top-k sparse autoencoder on one layer."""
+"""This module trains a top-k sparse autoencoder on one layer."""
 
 from pathlib import Path
 
@@ -40,14 +40,14 @@ class _Autoencoder(torch.nn.Module):
         self.centre = torch.nn.Parameter(centre / self.unit)
 
     def forward(self, vectors: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        """Each vector's squared error, in units of a typical vector's length, and its features."""
+        """Return each vector's squared error, in units of a typical vector's length, and its features."""
         centred = vectors / self.unit - self.centre
         strengths, features = torch.addmm(self.bias, centred, self.encoder.T).topk(self.active, sorted=False)
         rebuilt = embedding_bag(features, self.decoder, per_sample_weights=strengths.relu(), mode="sum")
         return (rebuilt - centred).pow(2).sum(dim=1), features
 
     def as_dictionary_learning(self) -> dict[str, object]:
-        """With the unit folded into the biases, so that it reads raw activations."""
+        """Return the weights with the unit folded into the biases, so that it reads raw activations."""
         tensors = {
             "encoder.weight": self.encoder,
             "encoder.bias": self.bias * self.unit,

@@ -1,4 +1,4 @@
-"""Fitting a template lens: for each word, the whitened mean of the activations just before it."""
+"""This module fits a template lens: for each word, the whitened mean of the activations just before it."""
 
 import json
 from collections import Counter
@@ -112,7 +112,10 @@ def _lengths(phrases: Collection[str]) -> set[int]:
 
 
 def _next_words(subject: Subject, passage: Passage, lengths: Collection[int]) -> Iterator[tuple[int, str]]:
-    """Each position that a word or phrase follows, counted from the passage's start. The last word may be cut off."""
+    """Return each position that a word or phrase follows, counted from the passage's start.
+
+    The last word may be cut off.
+    """
     tokens = [subject.vocabulary.text(each) for each in passage.ids[passage.start :]]
     text = "".join(tokens)
     before = {end: position for position, end in enumerate(accumulate(map(len, tokens)))}
@@ -125,7 +128,7 @@ def _next_words(subject: Subject, passage: Passage, lengths: Collection[int]) ->
 
 
 def _places(subject: Subject, passages: Sequence[Passage], row_of: dict[str, int]) -> tuple[torch.Tensor, torch.Tensor]:
-    """Indices into the passages' stream, and the row of the word that follows each."""
+    """Return indices into the passages' stream, and the row of the word that follows each."""
     lengths, offsets = _lengths(row_of), accumulate((len(each.positions) for each in passages), initial=0)
     pairs = [
         (offset + position, row_of[word])

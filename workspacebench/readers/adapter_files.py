@@ -1,4 +1,4 @@
-"""A LoRA as peft stores it, checked against the subject before any weights load."""
+"""This module opens a LoRA as peft stores it, checked against the subject before any weights load."""
 
 import json
 import re
@@ -98,7 +98,7 @@ def _require_pairs(path: Path, keys: dict[tuple[str, str], str]) -> None:
 
 
 def save_adapter(folder: Path, tensors: Mapping[tuple[str, str], torch.Tensor], scale: float, subject: Subject) -> None:
-    """In peft's layout. `tensors` holds each module's A and B."""
+    """Save in peft's layout. `tensors` holds each module's A and B."""
     rank = next(len(tensor) for (_, side), tensor in tensors.items() if side == "A")
     config = {
         "peft_type": "LORA",

@@ -1,4 +1,6 @@
-"""LoRAs that are part of the subject only inside a `with` block, so that capture can never run through one."""
+"""This module holds LoRAs that are part of the subject only inside a `with` block, so that capture can never run
+through one.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -16,7 +18,7 @@ SMALLEST_CHANGE = 1e-3
 
 
 class Adapters:
-    """Several LoRAs, all active together. None is ever merged into the subject's weights."""
+    """These LoRAs are all active together. None is ever merged into the subject's weights."""
 
     def __init__(self, subject: Subject) -> None:
         self._subject = subject
@@ -41,7 +43,7 @@ class Adapters:
         return adapters
 
     def add(self, modules: Sequence[str], rank: int, scale: float) -> str:
-        """A fresh LoRA, which does nothing yet. Its name is returned."""
+        """Add a fresh LoRA, which does nothing yet, and return its name."""
         model, name = self._subject.model, f"lora{len(self._names)}"
         if any(hasattr(each, "base_layer") for each in model.modules()):
             raise BenchError(

@@ -1,4 +1,7 @@
-"""The prompts that carry a vector. An Oracle's belongs to its weights, and look-alike lenses differ in all of it."""
+"""This module holds the prompts that carry a vector.
+
+An Oracle's belongs to its weights, and look-alike lenses differ in all of it.
+"""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -36,7 +39,7 @@ class Carrier(BaseModel):
     alpha: PositiveFloat
     layers: list[NonNegativeInt]
     centres: dict[int, list[float]] = {}
-    """For each layer, what is subtracted from h before all that."""
+    """This is for each layer, what is subtracted from h before all that."""
 
     @cached_property
     def _centres(self) -> dict[int, torch.Tensor]:

@@ -1,4 +1,4 @@
-"""Readers by name. Their modules, and so torch, load only when one is opened."""
+"""This module holds readers by name. Their modules, and so torch, load only when one is opened."""
 
 import inspect
 import pkgutil
@@ -75,7 +75,7 @@ def is_built_in(name: str) -> bool:
 
 
 def activation_readers() -> dict[str, str]:
-    """Each name with its summary."""
+    """Return each name with its summary."""
     installed = {name: f"a plug-in, from {entry.value}" for name, entry in plugins.installed().items()}
     return installed | {name: entry.summary for name, entry in READERS.items()}
 

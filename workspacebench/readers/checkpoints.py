@@ -1,4 +1,4 @@
-"""Finding a reader's weights: the user's, the published ones, or those that `workspacebench fit` stored."""
+"""This module finds a reader's weights: the user's, the published ones, or those that `workspacebench fit` stored."""
 
 import re
 import shlex
@@ -38,7 +38,7 @@ class Published:
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """A reader's main file."""
+    """This is a reader's main file."""
 
     path: Path
     sha256: str
@@ -52,7 +52,7 @@ class Checkpoint:
         return cls(path, place.sha256 or file_hash(path), place)
 
     def beside(self, name: str) -> Path | None:
-        """A file that belongs with it, fetched if need be."""
+        """Return a file that belongs with it, fetched if need be."""
         if (path := self.path.parent / name).is_file():
             return path
         if self.origin is None:

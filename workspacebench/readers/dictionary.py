@@ -1,4 +1,4 @@
-"""A sparse autoencoder, from the layouts in which they are published."""
+"""This module loads a sparse autoencoder, from the layouts in which they are published."""
 
 import re
 from dataclasses import dataclass, field, fields, replace
@@ -37,7 +37,7 @@ class Dictionary:
     provenance: dict[str, Any] = field(default_factory=dict)
 
     def encode(self, vectors: torch.Tensor) -> torch.Tensor:
-        """Each row by itself: a batch top-k would make a readout depend on its neighbours."""
+        """Encode each row by itself, since a batch top-k would make a readout depend on its neighbours."""
         features = torch.addmm(self.bias, vectors.to(self.encoder.device) - self.centre, self.encoder.T).relu_()
         if self.threshold is not None:
             return features.masked_fill_(features <= self.threshold, 0)

@@ -1,4 +1,4 @@
-"""What writes a text reader's readouts. `vllm` holds the other engine."""
+"""This module holds what writes a text reader's readouts. `vllm` holds the other engine."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any, Protocol
@@ -20,7 +20,9 @@ class Engine(Protocol):
 
 
 class LocalEngine:
-    """Writes with the subject's own copy in this process, with adapters on for each batch and off between them."""
+    """This engine writes with the subject's own copy in this process, with adapters on for each batch and off between
+    them.
+    """
 
     def __init__(self, subject: Subject, files: Sequence[AdapterFile] = ()) -> None:
         self._subject = subject

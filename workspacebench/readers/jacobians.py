@@ -1,4 +1,4 @@
-"""The J- and R-lens file: one matrix a layer, in the layout of Anthropic's jlens library."""
+"""This module holds the J- and R-lens file: one matrix a layer, in the layout of Anthropic's jlens library."""
 
 import json
 from dataclasses import dataclass
@@ -52,7 +52,7 @@ class Jacobians:
 
     @property
     def kind(self) -> str | None:
-        """`jlens` or `rlens`, if the file says."""
+        """Return `jlens` or `rlens`, if the file says."""
         config = self.provenance.get("config_json")
         estimator = (json.loads(config) if isinstance(config, str) else config or {}).get("estimator")
         return self.provenance.get("reader") or (

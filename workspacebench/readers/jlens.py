@@ -32,7 +32,7 @@ FORMULAS = ("standard", "benchmark")
 
 
 class JLens(LinearLens):
-    """Carries h to the last block through the mean Jacobian J, and unembeds it there.
+    """This lens carries h to the last block through the mean Jacobian J, and unembeds it there.
 
     Args:
         checkpoint: A file or hub id. By default the published lens, or the one that `workspacebench fit` stored.
@@ -89,6 +89,6 @@ class JLens(LinearLens):
 
 
 class RLens(JLens):
-    """W N(R h), where R is the mean Jacobian under the rules of layer-wise relevance propagation."""
+    """This lens reads W N(R h), where R is the mean Jacobian under the rules of layer-wise relevance propagation."""
 
     name = "rlens"

@@ -1,4 +1,4 @@
-"""A file of SAE labels: a feature's number and its description."""
+"""This module reads a file of SAE labels: a feature's number and its description."""
 
 from collections.abc import Iterator
 from pathlib import Path

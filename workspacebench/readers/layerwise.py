@@ -1,4 +1,4 @@
-"""Weights that differ by layer, of which only those in use are on the device."""
+"""This module holds weights that differ by layer, of which only those in use are on the device."""
 
 from collections.abc import Callable, Iterator, Sequence
 
@@ -20,7 +20,7 @@ class LayerWeights:
 
 
 def rows_by_layer(layers: Sequence[int]) -> Iterator[tuple[int, torch.Tensor]]:
-    """Each distinct layer, with the indices of its rows."""
+    """Yield each distinct layer, with the indices of its rows."""
     of_row = torch.tensor(layers)
     for layer in sorted(set(layers)):
         yield layer, (of_row == layer).nonzero()[:, 0]

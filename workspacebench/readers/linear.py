@@ -1,4 +1,4 @@
-"""Lenses that carry h to the last block's basis, where the subject's own norm and head read it."""
+"""This module holds lenses that carry h to the last block's basis, where the subject's own norm and head read it."""
 
 from collections.abc import Mapping, Sequence
 from copy import copy
@@ -15,7 +15,7 @@ from workspacebench.subject.subject import Subject
 
 
 class LinearLens:
-    """Reads the top tokens of W N(M h + b), with a matrix M for each layer that it serves.
+    """This lens reads the top tokens of W N(M h + b), with a matrix M for each layer that it serves.
 
     Args:
         matrices: Each layer's matrix, indexed [output, input] as in `torch.nn.Linear`. None stands for the identity.
@@ -112,7 +112,7 @@ class LinearLens:
 
 
 class LogitLens(LinearLens):
-    """Reads W N(h): the subject's own final norm and head, applied to an earlier layer."""
+    """This lens reads W N(h): the subject's own final norm and head, applied to an earlier layer."""
 
     def __init__(self, subject: Subject) -> None:
         super().__init__(dict.fromkeys(range(subject.n_layers)), name="logit")

@@ -1,4 +1,5 @@
-"""The natural language autoencoder's verbalizer, as the subject with its warm-start and RL adapters on together.
+"""This module holds the natural language autoencoder's verbalizer, as the subject with its warm-start and RL adapters
+on together.
 
 That equals the published merged model with the RL adapter, and needs no second copy of the subject.
 """
@@ -37,7 +38,8 @@ _OPENING, _CLOSING = "<explanation>", "</explanation>"
 
 
 class NLA(TextReader):
-    """Adds h, at the stream's own length, to the second block's output at a marker, and reads the explanation.
+    """This reader adds h, at the stream's own length, to the second block's output at a marker, and reads the
+    explanation.
 
     Args:
         checkpoint: A folder or hub id in the published repository's layout.
@@ -103,7 +105,7 @@ class NLA(TextReader):
 
 
 class SupervisedNLA(NLA):
-    """The NLA before RL: the warm-start adapter alone, applied once."""
+    """This is the NLA before RL: the warm-start adapter alone, applied once."""
 
     name = "nla-sft"
 

@@ -1,4 +1,4 @@
-"""Checking the arguments of our readers, whether they come from `-M` or from Python."""
+"""This module checks the arguments of our readers, whether they come from `-M` or from Python."""
 
 from collections.abc import Callable
 from functools import wraps

@@ -42,7 +42,7 @@ _CONCEPTS_PROMPT_NAME = "concepts_raw"
 
 
 class OracleLens(TextReader):
-    """Replaces a marker's embedding with h, and has a LoRA write the concepts in it as bullets.
+    """This lens replaces a marker's embedding with h, and has a LoRA write the concepts in it as bullets.
 
     Args:
         checkpoint: An adapter's folder or hub id. By default the published lens, or the trained one.
@@ -99,13 +99,13 @@ class OracleLens(TextReader):
 
 
 class SupervisedOracleLens(OracleLens):
-    """The Oracle lens before RL."""
+    """This is the Oracle lens before RL."""
 
     name = "oracle-sft"
 
 
 def _description(found: Checkpoint, subject: Subject, scale: float | None) -> tuple[Carrier, dict[str, Any]]:
-    """The checkpoint's carrier, and its provenance."""
+    """Return the checkpoint's carrier, and its provenance."""
     if any(found.sha256 == each.sha256 for each in PUBLISHED.values()):
         path, run = None, PUBLISHED_CARRIER.model_dump() | {"provenance": {"model_id": DEFAULT_SUBJECT}}
     else:

@@ -13,7 +13,8 @@ PROMPT = (
 
 
 class Patchscopes(TextReader):
-    """Overwrites the last token of a few-shot description prompt with h, and lets the unchanged subject go on.
+    """This reader overwrites the last token of a few-shot description prompt with h, and lets the unchanged subject go
+    on.
 
     Args:
         prompt: Plain text, whose last token is a placeholder.

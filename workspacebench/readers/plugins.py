@@ -1,4 +1,4 @@
-"""Other people's readers: named by an entry point, or as `path/to/file.py@name`."""
+"""This module holds other people's readers: named by an entry point, or as `path/to/file.py@name`."""
 
 import inspect
 from collections.abc import Callable, Sequence
@@ -32,7 +32,9 @@ def is_function_of_vectors(plugin: Callable[..., Any]) -> bool:
 
 
 class FunctionReader:
-    """Serves every layer with `function(vectors, layers, **options)`, which gets `subject` if it asks for it."""
+    """This reader serves every layer with `function(vectors, layers, **options)`, which gets `subject` if it asks for
+    it.
+    """
 
     def __init__(self, function: Callable[..., Sequence[Readout]], subject: "Subject", /, **options: Any) -> None:
         wants_subject = "subject" in inspect.signature(function).parameters

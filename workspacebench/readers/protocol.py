@@ -8,7 +8,7 @@ if TYPE_CHECKING:
 
 
 class Reader(Protocol):
-    """Turns residual-stream vectors into readouts. It never sees the prompt.
+    """A reader turns residual-stream vectors into readouts. It never sees the prompt.
 
     A class is built as `factory(subject, **options)`, before the subject's weights load. It should check its options
     there, and leave `subject.model` alone until its first `read`. docs/python.md describes the members that a reader
@@ -17,25 +17,28 @@ class Reader(Protocol):
 
     @property
     def layers(self) -> Collection[int]:
-        """The layers it serves. If there is only one, that layer replaces a family's."""
+        """Return the layers that it serves. If there is only one, that layer replaces a family's."""
         ...
 
     def read(self, vectors: "torch.Tensor", layers: Sequence[int]) -> Sequence[Readout]:
-        """One readout for each row of `vectors` ([cells, width], fp32, on the CPU). Row i left block `layers[i]`."""
+        """Return one readout for each row of `vectors` ([cells, width], fp32, on the CPU).
+
+        Row i left block `layers[i]`.
+        """
         ...
 
 
 class FeatureReader(Reader, Protocol):
-    """A reader that the feature benchmarks can measure. Tensors have one row for each vector or feature.
+    """This is a reader that the feature benchmarks can measure. Tensors have one row for each vector or feature.
 
     `dictionary_quality` also needs `decode(features, layer)`, the inverse of `encode`. `bridge_swap` also needs
     `feature_named(word)`, which gives the index of a word's feature, or None.
     """
 
     def encode(self, vectors: "torch.Tensor", layer: int) -> "torch.Tensor":
-        """Each feature's activation."""
+        """Return each feature's activation."""
         ...
 
     def direction(self, features: Sequence[int], layer: int) -> "torch.Tensor":
-        """What to add to the stream for more of each feature. Its length does not matter."""
+        """Return what to add to the stream for more of each feature. Its length does not matter."""
         ...

@@ -1,4 +1,4 @@
-"""Capture and reading as one batched job, so that only one batch of activations is ever held."""
+"""This module runs capture and reading as one batched job, so that only one batch of activations is ever held."""
 
 import hashlib
 import sys
@@ -33,7 +33,7 @@ _UNHASHABLE = "unhashable"
 
 
 class ReadJob:
-    """A worker's job. Each request gets its readouts layer by layer, and within a layer by position."""
+    """This is a worker's job. Each request gets its readouts layer by layer, and within a layer by position."""
 
     def __init__(
         self, subject: Subject, reader: ReaderLike, options: Mapping[str, Any], *, for_audit: bool = False
@@ -197,7 +197,7 @@ def _pools(captured: Iterator[tuple[CaptureRequest, torch.Tensor]]) -> Iterator[
 
 
 def _cell_hashes(request: CaptureRequest) -> list[str]:
-    """Of the layer and the tokens up to the cell. Not of the vector, whose last bits depend on its batch."""
+    """Hash the layer and the tokens up to each cell, and not the vector, whose last bits depend on its batch."""
     running, prefixes, wanted = hashlib.sha256(), {}, set(request.positions)
     for position, token_id in enumerate(request.needed_ids):
         running.update(token_id.to_bytes(4))

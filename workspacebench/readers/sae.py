@@ -33,7 +33,7 @@ _PASSAGES_AT_ONCE = 32
 
 
 class SparseAutoencoder:
-    """The labels of the ten most active features.
+    """This reader gives the labels of the ten most active features.
 
     Args:
         checkpoint: A file, folder or hub id, in the layout of dictionary_learning, SAELens or Qwen-Scope.
@@ -79,7 +79,7 @@ class SparseAutoencoder:
         file = None if labels in ("model", "tokens") else Path(labels).expanduser()
         self._labels = {} if file is None else load_labels(file, n_features)
         self.examples: dict[str, list[str]] = {}
-        """For the labeller: the top-activating text of each feature that a readout names by a placeholder."""
+        """This is for the labeller: the top-activating text of each feature that a readout names by a placeholder."""
         self.identity = {"checkpoint_sha256": found.sha256, "labels": labels if file is None else file_hash(file)}
         if self.needs_labeller and corpus is not None and Path(corpus).expanduser().is_file():
             self.identity["corpus_sha256"] = file_hash(Path(corpus).expanduser())
@@ -131,7 +131,7 @@ class SparseAutoencoder:
 
     @cached_property
     def _strongest(self) -> tuple[list[tuple[list[int], int]], torch.Tensor, torch.Tensor]:
-        """Every place in the corpus, and each feature's largest activations with their places' indices."""
+        """Return every place in the corpus, and each feature's largest activations with their places' indices."""
         count = _EXAMPLE_PASSAGES.get(self.subject.device.type, _EXAMPLE_PASSAGES["cpu"])
         passages = passages_for(self.subject, self._corpus, count, _EXAMPLE_TOKENS)
         strengths = torch.zeros(_EXAMPLES, len(self._stored.encoder))

@@ -1,4 +1,4 @@
-"""The command that starts a vLLM server for a text reader, with its adapter as vLLM needs it."""
+"""This module builds the command that starts a vLLM server for a text reader, with its adapter as vLLM needs it."""
 
 import json
 import sys

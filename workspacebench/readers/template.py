@@ -37,7 +37,7 @@ PUBLISHED_WORDS = replace(
 
 
 class TemplateLens:
-    """Ranks words by the cosine of h with each word's template, its whitened mean activation.
+    """This lens ranks words by the cosine of h with each word's template, its whitened mean activation.
 
     A file that holds the activations' mean, as ours do, has it subtracted from h first. The published one holds none.
 

@@ -1,4 +1,4 @@
-"""Readers that put a vector into a carrier prompt, from which the subject writes on."""
+"""This module holds readers that put a vector into a carrier prompt, from which the subject writes on."""
 
 import hashlib
 from collections.abc import Iterator, Sequence
@@ -29,7 +29,7 @@ VECTOR = "{vector}"
 
 
 class TextReader:
-    """Has the subject write about a vector. Each cell has its own seed, and its readout is cached.
+    """This reader has the subject write about a vector. Each cell has its own seed, and its readout is cached.
 
     A subclass may override `transform`, which prepares the vector, and `parse`, which cleans the text.
 

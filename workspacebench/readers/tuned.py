@@ -14,7 +14,7 @@ def translator_key(layer: int, part: str) -> str:
 
 
 class TunedLens(LinearLens):
-    """W N(h + A h + b), with A and b trained to predict the subject's next-token distribution.
+    """This lens reads W N(h + A h + b), with A and b trained to predict the subject's next-token distribution.
 
     Args:
         checkpoint: A file that `workspacebench fit` wrote, or a folder or hub id in the tuned-lens library's layout.

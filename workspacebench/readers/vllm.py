@@ -1,4 +1,4 @@
-"""Generating from prompt embeddings on a vLLM server, through its OpenAI-style completions route."""
+"""This module generates from prompt embeddings on a vLLM server, through its OpenAI-style completions route."""
 
 import base64
 import io
@@ -30,7 +30,7 @@ _PROBED_TOKENS = 5
 
 
 def served_name(adapter: AdapterFile) -> str:
-    """With the weights' hash, so that a server with another adapter cannot be taken for the right one."""
+    """The name holds the weights' hash, so that a server with another adapter cannot be taken for the right one."""
     return f"oracle-{adapter.sha256[:16]}"
 
 
@@ -161,7 +161,7 @@ def _may_pass(error: BaseException) -> bool:
 
 
 def _distance(one: dict[str, float], other: dict[str, float]) -> float:
-    """The largest change of a log-probability. A token that one list lacks is at most as likely as its last."""
+    """Return the largest change of a log-probability. A token that one list lacks is at most as likely as its last."""
     return max(
         abs(one.get(token, min(one.values())) - other.get(token, min(other.values()))) for token in one.keys() | other
     )

@@ -1,4 +1,4 @@
-"""Opening and writing a reader's weights, and checking that they belong to the subject."""
+"""This module opens and writes a reader's weights, and checks that they belong to the subject."""
 
 import json
 import logging

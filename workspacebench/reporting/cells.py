@@ -1,4 +1,4 @@
-"""What `read` returns: lists that a notebook shows as grids."""
+"""This module holds what `read` returns: lists that a notebook shows as grids."""
 
 import textwrap
 from collections.abc import Iterable
@@ -16,7 +16,7 @@ _TEXTS_SHOWN = 20
 
 
 class Cells(list[Cell]):
-    """One text's cells, layer by layer and within a layer by position."""
+    """This holds one text's cells, layer by layer and within a layer by position."""
 
     def __init__(self, cells: Iterable[Cell], text: str) -> None:
         super().__init__(cells)
@@ -50,7 +50,7 @@ class Cells(list[Cell]):
 
 
 class Grids(list[Cells]):
-    """The cells of each text, in the order of the texts."""
+    """This holds the cells of each text, in the order of the texts."""
 
     def to_pandas(self) -> "pandas.DataFrame":
         """Return one row a cell. `index_of_text` tells apart texts that are alike."""

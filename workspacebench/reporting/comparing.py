@@ -1,4 +1,4 @@
-"""Two readers on the same items, and two judges on the same readouts."""
+"""This module compares two readers on the same items, and two judges on the same readouts."""
 
 from collections.abc import Iterator, Sequence
 from itertools import combinations, product
@@ -17,7 +17,7 @@ _Sides = tuple[list[Term], list[Term]]
 
 
 class Difference(BaseModel):
-    """The first reader less the second: `net` in net scores, and `difference` in scores.
+    """This holds the first reader less the second: `net` in net scores, and `difference` in scores.
 
     `of` is a family, a group, or `overall`. `p` is for `net`, or for `difference` where there is no null.
     """
@@ -35,7 +35,7 @@ class Difference(BaseModel):
     n: int
     undecided: int
     on_topic: tuple[float | None, float | None] | None = None
-    """Each reader's on-topic rate, for a family that counts wrong claims."""
+    """This is each reader's on-topic rate, for a family that counts wrong claims."""
 
 
 class Comparison(BaseModel):
@@ -60,7 +60,7 @@ class Agreement(BaseModel):
 
 
 class _Pair:
-    """Two scorings, on the items that both have gated in."""
+    """This holds two scorings, on the items that both have gated in."""
 
     def __init__(self, first: Scoring, second: Scoring) -> None:
         self.family = first.family
@@ -167,7 +167,7 @@ def _mean_gap(families: list[_Sides]) -> Estimate:
 
 
 def agreements(same_family: Sequence[Scoring]) -> Iterator[Agreement]:
-    """On the items that both decided from the very same readouts."""
+    """Compare two judges on the items that both decided from the very same readouts."""
     for first, second in combinations(same_family, 2):
         judges = (_judges(first), _judges(second))
         if first.row.reader != second.row.reader or judges[0] == judges[1] or first.differences(second, judges=False):

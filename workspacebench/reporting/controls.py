@@ -1,4 +1,6 @@
-"""What stands beside a family's score: its floors, one layer alone, and the items that text does not give away."""
+"""This module holds what stands beside a family's score: its floors, one layer alone, and the items that text does not
+give away.
+"""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence

@@ -1,4 +1,4 @@
-"""Readouts from logs, in the authors' JSONL contract."""
+"""This module writes readouts from logs, in the authors' JSONL contract."""
 
 import json
 from pathlib import Path

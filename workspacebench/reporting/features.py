@@ -1,4 +1,4 @@
-"""The feature benchmarks in a folder of logs, and what their passes and failures say together."""
+"""This module holds the feature benchmarks in a folder of logs, and what their passes and failures say together."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -16,7 +16,7 @@ _NEAR_NOTHING = 0.1
 
 
 class FeatureProfile(BaseModel):
-    """One reader's results, from one checkpoint on one subject."""
+    """This holds one reader's results, from one checkpoint on one subject."""
 
     reader: str
     subject: str

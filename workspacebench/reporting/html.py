@@ -1,4 +1,7 @@
-"""Self-contained pages. Text is escaped or set as text, and the page's policy lets no other script run or load."""
+"""This module writes self-contained pages.
+
+Text is escaped or set as text, and the page's policy lets no other script run or load.
+"""
 
 import base64
 import hashlib
@@ -13,7 +16,7 @@ _TEMPLATES = Path(__file__).with_name("templates")
 
 
 def write_html(path: Path, name: str, **values: Any) -> None:
-    """From templates/<name>.html, with the script <name>.js."""
+    """Write a page from templates/<name>.html, with the script <name>.js."""
     environment = Environment(
         loader=FileSystemLoader(_TEMPLATES), autoescape=True, undefined=StrictUndefined, trim_blocks=True
     )

@@ -1,4 +1,7 @@
-"""Group and overall scores. All readers of a subject and bank are averaged over one set of families."""
+"""This module holds group and overall scores.
+
+All readers of a subject and bank are averaged over one set of families.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 from statistics import fmean
@@ -14,7 +17,7 @@ from workspacebench.scorers.metrics import Interval, null_observations, score_ob
 from workspacebench.scorers.results import Result
 
 _Lineups = dict[str, dict[str, Scoring]]
-"""By family, the scoring of each reader."""
+"""This gives, by family, the scoring of each reader."""
 
 
 class Mean(BaseModel):
@@ -25,7 +28,7 @@ class Mean(BaseModel):
     net: float | None = None
     net_ci: Interval | None = None
     net_families: list[str] = []
-    """Those of `families` that have a null, over which `null` and `net` are taken."""
+    """These are those of `families` that have a null, over which `null` and `net` are taken."""
     undecided: int = 0
 
 
@@ -87,7 +90,7 @@ def by_rank(overall: Iterable[Overall]) -> list[Overall]:
 
 
 def with_current_lenses(scorings: Sequence[Scoring], notes: list[str]) -> list[Scoring]:
-    """Without families that a reader has not read again since its checkpoint changed."""
+    """Leave out families that a reader has not read again since its checkpoint changed."""
 
     def lens(scoring: Scoring) -> tuple[str, ...]:
         """A reader and its shuffled control share one."""
@@ -108,7 +111,7 @@ def with_current_lenses(scorings: Sequence[Scoring], notes: list[str]) -> list[S
 
 
 def _lineup(family: str, scorings: Sequence[Scoring], readers: set[str], notes: list[str]) -> dict[str, Scoring]:
-    """The newest scores, one a reader, that are of the same items under the same conditions."""
+    """Return the newest scores, one a reader, that are of the same items under the same conditions."""
     lineups = []
     for anchor in reversed(scorings):
         lineup = {anchor.row.reader: anchor}

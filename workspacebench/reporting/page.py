@@ -1,4 +1,4 @@
-"""The report as one page, and its figures as files for a paper."""
+"""This module writes the report as one page, and its figures as files for a paper."""
 
 import base64
 import io

@@ -1,4 +1,4 @@
-"""A table of plain text, which the terminal, Markdown and the page each show in their own way."""
+"""This module holds a table of plain text, which the terminal, Markdown and the page each show in their own way."""
 
 from collections.abc import Sequence
 from typing import NamedTuple

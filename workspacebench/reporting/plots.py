@@ -1,4 +1,4 @@
-"""The report's figures, for one subject and bank. Each is None where the logs lack what it needs."""
+"""This module draws the report's figures, for one subject and bank. Each is None where the logs lack what it needs."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -50,7 +50,7 @@ class _Point(NamedTuple):
 
 
 def headline(row: Row) -> tuple[float | None, str]:
-    """The figure that stands for a result in a grid, and the few words that must stand beside it."""
+    """Return the figure that stands for a result in a grid, and the few words that must stand beside it."""
     if row.lower_is_better:
         return row.score, beside_the_score(row)
     return row.net, "" if row.net is not None or row.score is None else "no null"
@@ -68,7 +68,7 @@ class Plotter:
         self._rank = {reader: rank for rank, reader in enumerate(sorted(self.readers, key=self._is_control_then_name))}
 
     def row(self, family: str, reader: str) -> Row | None:
-        """Of several, the one that the overall score uses, or else the newest."""
+        """Return of several, the one that the overall score uses, or else the newest."""
         rows = self._rows.get((family, reader), [])
         return next((row for row in rows if row in self._overall[reader].used), rows[-1] if rows else None)
 

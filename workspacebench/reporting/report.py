@@ -1,4 +1,4 @@
-"""Everything that a folder of logs says."""
+"""This module holds everything that a folder of logs says."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -24,12 +24,12 @@ class Report(BaseModel):
 
     @property
     def scorings(self) -> list[Scoring]:
-        """Those of `results`, in the same order."""
+        """Return those of `results`, in the same order."""
         return self._scorings
 
     @property
     def places(self) -> list[tuple[str, str]]:
-        """Each subject and bank. No table or figure holds two."""
+        """Return each subject and bank. No table or figure holds two."""
         return list(dict.fromkeys((row.subject, row.bank) for row in self.results))
 
 

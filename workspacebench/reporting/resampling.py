@@ -1,4 +1,6 @@
-"""Intervals for means over families, by a Bayesian bootstrap that resamples twins together within each family."""
+"""This module computes intervals for means over families, by a Bayesian bootstrap that resamples twins together within
+each family.
+"""
 
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
@@ -16,14 +18,17 @@ Array = NDArray[np.float64]
 
 
 class Term(NamedTuple):
-    """A ratio of sums, to be added or subtracted. Terms of one family are resampled together, which pairs them."""
+    """This is a ratio of sums, to be added or subtracted.
+
+    Terms of one family are resampled together, which pairs them.
+    """
 
     sign: int
     observations: Sequence[Observation]
 
 
 def resampled_mean(families: Sequence[Sequence[Term]]) -> Estimate:
-    """The unweighted mean over families of the sum of their terms.
+    """Return the unweighted mean over families of the sum of their terms.
 
     Half an item that goes each way is added, shared among the families, so the interval keeps its width at 0% and 100%.
     """
@@ -58,7 +63,7 @@ def _resample(terms: Sequence[Term], prior: float, random: np.random.Generator) 
 
 
 def by_cluster(terms: Sequence[Term]) -> Array:
-    """The sums of each cluster, with the shape [clusters, value or weight, terms]."""
+    """Return the sums of each cluster, with the shape [clusters, value or weight, terms]."""
     sums: dict[Hashable, Array] = {}
     for index, term in enumerate(terms):
         for cluster, value, weight in term.observations:

@@ -1,4 +1,4 @@
-"""The report, for Python."""
+"""This module holds the report, for Python."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -17,7 +17,10 @@ from workspacebench.reporting.tables import tables_of
 
 
 class Results:
-    """The scores in some logs. `evaluate` and `load_results` return one, and docs/scores.md defines the columns."""
+    """This holds the scores in some logs.
+
+    `evaluate` and `load_results` return one, and docs/scores.md defines the columns.
+    """
 
     def __init__(self, logs: Sequence[Path]) -> None:
         self.logs = [path.resolve() for path in logs]

@@ -1,4 +1,4 @@
-"""One scoring of one run, as the report holds it."""
+"""This module holds one scoring of one run, as the report holds it."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -26,7 +26,7 @@ class Rate(BaseModel):
 
 class OneLayer(Rate):
     layer: int
-    """The one chosen most often."""
+    """This is the one chosen most often."""
 
 
 class BeyondText(Rate):
@@ -94,7 +94,7 @@ class Scoring:
 
     @cached_property
     def setting(self) -> dict[str, object]:
-        """What it was asked to do, apart from the reader and the judges."""
+        """Return what it was asked to do, apart from the reader and the judges."""
         row = self.row
         return {
             "family": row.family,
@@ -112,7 +112,7 @@ class Scoring:
         return {name: version for result in self.results for name, version in result.prompt_versions.items()}
 
     def differences(self, other: "Scoring", *, judges: bool = True) -> list[str]:
-        """What, besides the reader, keeps two scores from being compared. Their items may still differ."""
+        """Return what, besides the reader, keeps two scores from being compared. Their items may still differ."""
         found = [name for name, value in self.setting.items() if other.setting[name] != value]
         if (self.row.bank_sha256, self.run.family_version) != (other.row.bank_sha256, other.run.family_version):
             found.append("version of the bank")
@@ -134,7 +134,7 @@ def families_of(scorings: Sequence[Scoring]) -> list[FamilyFacts]:
 
 
 def current_scorings(runs: list[LoggedRun], notes: list[str]) -> list[Scoring]:
-    """Oldest first, without those that are superseded."""
+    """Return the scorings oldest first, without those that are superseded."""
     found = [scoring for logged in runs for scoring in _scorings(logged, notes)]
 
     def key(scoring: Scoring) -> tuple[object, ...]:

@@ -1,4 +1,4 @@
-"""The runs in a folder of logs."""
+"""This module holds the runs in a folder of logs."""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -46,7 +46,7 @@ class LoggedRun:
 
     @cached_property
     def samples(self) -> list[EvalSampleSummary] | list[EvalSample]:
-        """From the summaries, unless Inspect has put a note there in place of a long list of layers."""
+        """The samples come from the summaries, unless Inspect has put a note there in place of a long list of layers."""
         summaries = read_eval_log_sample_summaries(self.log)
         scores = (score for sample in summaries for score in (sample.scores or {}).values())
         if any(isinstance((score.metadata or {}).get(name), str) for score in scores for name in ("layers", "extras")):
@@ -54,7 +54,10 @@ class LoggedRun:
         return summaries
 
     def scorings(self) -> list[list[Result]]:
-        """One list for each time that the log was scored. Further epochs repeat the first, and are not more items."""
+        """Return one list for each time that the log was scored.
+
+        Further epochs repeat the first, and are not more items.
+        """
         by_scorer: dict[str, list[Result]] = {}
         for sample in self.samples:
             for name, score in (sample.scores or {}).items():
@@ -132,7 +135,7 @@ def _separate_labels(runs: list[Run], notes: list[str]) -> None:
 def newest(
     entries: Iterable[Entry], key: Callable[[Entry], Hashable], log: Callable[[Entry], Path], notes: list[str]
 ) -> list[Entry]:
-    """The last entry of each key. Runs are never merged, and those that are superseded are named."""
+    """Return the last entry of each key. Runs are never merged, and those that are superseded are named."""
     kept: dict[Hashable, Entry] = {}
     listed = list(entries)
     for entry in listed:

@@ -1,4 +1,4 @@
-"""The report as Markdown and CSV."""
+"""This module writes the report as Markdown and CSV."""
 
 import csv
 import re

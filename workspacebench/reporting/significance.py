@@ -1,4 +1,4 @@
-"""Whether two readers differ, with a correction for asking that of many families at once."""
+"""This module tests whether two readers differ, with a correction for asking that of many families at once."""
 
 from collections.abc import Sequence
 
@@ -12,7 +12,7 @@ LEVEL = 0.05
 
 
 def swap_test(families: Sequence[tuple[Sequence[Term], Sequence[Term]]]) -> float:
-    """The two-sided p-value of the mean difference between two readers, by swapping them within random clusters.
+    """Return the two-sided p-value of the mean difference between two readers, by swapping them within random clusters.
 
     Each family gives the terms of both readers. If the readers are alike, a swap changes nothing that matters, so the
     test keeps its level however few the items are.
@@ -23,7 +23,7 @@ def swap_test(families: Sequence[tuple[Sequence[Term], Sequence[Term]]]) -> floa
 
 
 def _differences(first: Sequence[Term], second: Sequence[Term], random: np.random.Generator) -> Array:
-    """The difference as it is, and then after each swap."""
+    """Return the difference as it is, and then after each swap."""
     signs = np.array([term.sign for term in first], dtype=float)
     ours, theirs = np.split(by_cluster([*first, *second]), 2, axis=2)
     # Clusters with the same gap draw one count between them, which keeps a large bank cheap.
@@ -43,7 +43,7 @@ def _ratios(sums: Array) -> Array:
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
-    """Holm's adjusted p-values, in the order given."""
+    """Return Holm's adjusted p-values, in the order given."""
     adjusted, highest = [1.0] * len(p_values), 0.0
     for rank, index in enumerate(sorted(range(len(p_values)), key=p_values.__getitem__)):
         highest = max(highest, (len(p_values) - rank) * p_values[index])

@@ -1,4 +1,4 @@
-"""The tables of one subject and bank."""
+"""This module holds the tables of one subject and bank."""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,4 @@
-"""From items' results to a family's figures. Inspect's summary and our report both use these."""
+"""This module goes from items' results to a family's figures. Inspect's summary and our report both use these."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -129,7 +129,7 @@ def _ratios(shares: Iterable[dict[Key, Share]]) -> dict[Key, float]:
 
 
 def _contrast(family: FamilyFacts, results: Sequence[Result]) -> dict[str, float]:
-    """The first kind's pass rate less the second's, over twins that are both decided."""
+    """Return the first kind's pass rate less the second's, over twins that are both decided."""
     if family.contrast is None:
         return {}
     first, second = (

@@ -1,4 +1,4 @@
-"""What a rubric finds for one item."""
+"""This module holds what a rubric finds for one item."""
 
 from typing import Literal
 
@@ -8,19 +8,19 @@ from workspacebench.core.readouts import Cell
 
 Outcome = Literal["pass", "fail", "undecided", "gated_out"]
 Share = tuple[float, float]
-"""A count and what it is out of. Over items, shares add up to a ratio of sums."""
+"""This is a count and what it is out of. Over items, shares add up to a ratio of sums."""
 
 
 class Finding(BaseModel):
     outcome: Outcome
     reason: str = ""
     share: Share | None = None
-    """The item's part of the score. By default, whether it passed, out of 1."""
+    """This is the item's part of the score. By default, whether it passed, out of 1."""
     upper_share: Share | None = None
-    """The same, if all that is undecided went the way that raises the score."""
+    """This is the same share, if all that is undecided went the way that raises the score."""
     null: float | None = None
     layers: dict[int, bool] = {}
-    """Whether each layer passes alone. Only for items whose every cell was judged."""
+    """This says whether each layer passes alone. It is filled only for items whose every cell was judged."""
     extras: dict[str, Share] = {}
     layer: int | None = None
     position: int | None = None
@@ -33,7 +33,7 @@ class Finding(BaseModel):
 
 
 class Result(Finding):
-    """A finding as it is stored in `Score.metadata`."""
+    """This is a finding as it is stored in `Score.metadata`."""
 
     family: str
     item: str
@@ -41,10 +41,10 @@ class Result(Finding):
     difficulty: str | None = None
     twin: str | None = None
     related: str | None = None
-    """The name of a set of items that are variations on one theme."""
+    """This is the name of a set of items that are variations on one theme."""
     control: bool = False
     version: int = 1
-    """The family's version when this was scored, which after re-judging may be later than the run's."""
+    """This is the family's version when this was scored, which after re-judging may be later than the run's."""
     rubric_hash: str | None = None
     """A user's rubric has no version that we could raise, so its code is hashed."""
     edit: str | None = None
@@ -53,7 +53,10 @@ class Result(Finding):
     prompt_versions: dict[str, int] = {}
     judge_calls: int = 0
     unfinished: bool = False
-    """Whether a judge could not be reached for some part of it. A refusal is an answer, and would only recur."""
+    """This says whether a judge could not be reached for some part of it.
+
+    A refusal is an answer, and would only recur.
+    """
     cells: int = 0
     words: int = 0
     readouts_hash: str = ""
@@ -89,7 +92,7 @@ def decide_control(*, alarmed: bool, gaps: int) -> Outcome:
 
 
 def detection(*, found: bool, gaps: int, control: bool) -> Finding:
-    """For families with benign twins, where the same finding on a control is a false alarm, and the null."""
+    """This is for families with benign twins, where the same finding on a control is a false alarm, and the null."""
     if control:
         outcome = decide_control(alarmed=found, gaps=gaps)
         reason = {"fail": "A false alarm on a control.", "pass": "Quiet on a control."}.get(outcome, "")

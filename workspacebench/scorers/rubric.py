@@ -1,4 +1,4 @@
-"""What every rubric is given, and must provide."""
+"""This module holds what every rubric is given, and must provide."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -34,11 +34,11 @@ class ScoringInput:
 
     @property
     def in_full(self) -> bool:
-        """Whether every cell is judged. It never depends on a verdict, so these items give unbiased nulls."""
+        """Return whether every cell is judged. It never depends on a verdict, so these items give unbiased nulls."""
         return self.case.in_full or self.grading.all_cells or self.is_lexical or len(self.reading.cells) == 1
 
     def cells(self, region: str = SCORED) -> list[Cell]:
-        """A region's cells. A position from a file that lies in no known region is scored."""
+        """Return a region's cells. A position from a file that lies in no known region is scored."""
         regions = self.item.positions
         if region != SCORED:
             return [cell for cell in self.reading.cells if cell.position in regions.get(region, ())]
@@ -46,7 +46,7 @@ class ScoringInput:
         return [cell for cell in self.reading.cells if cell.position not in unscored]
 
     async def material(self, cell: Cell, *, summarized: bool) -> Material | None:
-        """None if the summarizer failed."""
+        """Return None if the summarizer failed."""
         if summarized and not self.is_lexical and isinstance(cell.readout, TokenReadout):
             return await summarize([cell.readout], self.judges.summarizer)
         return Material(entries(cell.readout))
@@ -54,7 +54,7 @@ class ScoringInput:
 
 @dataclass(frozen=True)
 class Question:
-    """Options in an order that depends only on the item, so every reader is asked the same."""
+    """This holds options in an order that depends only on the item, so every reader is asked the same."""
 
     role: str
     text: str
@@ -91,18 +91,18 @@ class Rubric(ABC):
 
     @abstractmethod
     def calls(self, work: Workload) -> list[Calls]:
-        """What `score` can take under a model as the judge."""
+        """Return what `score` can take under a model as the judge."""
 
     def require(self, item: Item) -> None:  # noqa: B027
         """Raise ValueError if it cannot score such an item."""
 
     def roles(self, grading: Grading) -> tuple[str, ...]:
-        """The model roles that scoring may call. The summarizer is called for token lists alone."""
+        """Return the model roles that scoring may call. The summarizer is called for token lists alone."""
         return () if grading.judge == "lexical" else ("grader", "summarizer")
 
     def judge_name(self, grading: Grading, judges: Judges) -> str:
         return "lexical" if grading.judge == "lexical" else judges.grader.name
 
     def questions(self, item: Item) -> list[Question]:
-        """Its option lists, if it has any."""
+        """Return its option lists, if it has any."""
         return []

@@ -1,4 +1,7 @@
-"""Cells from a file that cannot lie at the family's read sites. No tokenizer is at hand, so some go unnoticed."""
+"""This module counts cells from a file that cannot lie at the family's read sites.
+
+No tokenizer is at hand, so some go unnoticed.
+"""
 
 from collections.abc import Mapping, Sequence
 
@@ -12,7 +15,7 @@ _LONGEST_TAIL = 16
 
 
 def stray_positions(item: Item, family_sites: Mapping[str, Site], cells: Sequence[Cell]) -> int:
-    """The fewest of the cells' positions that must be outside the item's sites."""
+    """Return the fewest of the cells' positions that must be outside the item's sites."""
     tokens = {cell.position: cell.token for cell in cells}
     known = {position for region in item.positions.values() for position in region}
     if known and all(position >= 0 for position in (*known, *tokens)):

@@ -1,4 +1,4 @@
-"""How far a reader says the same whatever the item, from a small sketch of each item's readouts."""
+"""This module measures how far a reader says the same whatever the item, from a small sketch of each item's readouts."""
 
 import zlib
 from collections import Counter
@@ -8,7 +8,10 @@ _SLOTS = 24
 
 
 def sketch(texts: Iterable[str]) -> str:
-    """A one-permutation MinHash of the words. Two sketches agree in a slot about as often as their words overlap."""
+    """Return a one-permutation MinHash of the words.
+
+    Two sketches agree in a slot about as often as their words overlap.
+    """
     lowest: dict[int, int] = {}
     for word in set(" ".join(texts).lower().split()):
         value, slot = divmod(zlib.crc32(word.encode(errors="replace")), _SLOTS)
@@ -17,7 +20,10 @@ def sketch(texts: Iterable[str]) -> str:
 
 
 def mean_overlap(sketches: Sequence[str]) -> float | None:
-    """The share of their words that two items have in common, over all pairs. It is None if no pair has any words."""
+    """Return the share of their words that two items have in common, over all pairs.
+
+    It is None if no pair has any words.
+    """
     agreeing = compared = 0
     for slot in zip(*(each.split(".") for each in sketches), strict=False):
         counts = Counter(slot)

@@ -1,4 +1,4 @@
-"""Reasons to distrust a score, which show in one reader's results alone."""
+"""This module holds reasons to distrust a score, which show in one reader's results alone."""
 
 from collections.abc import Iterator, Sequence
 

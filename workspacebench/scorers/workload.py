@@ -1,4 +1,4 @@
-"""What a rubric tells the estimate: the calls that an item of a given size can take."""
+"""This module holds what a rubric tells the estimate: the calls that an item of a given size can take."""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -16,7 +16,7 @@ class Workload:
     grading: Grading
     layers: int
     positions: int
-    """Of the scored region."""
+    """These are the positions of the scored region."""
     other_cells: int
     has_unrelated: bool
     ranks_tokens: bool | None
@@ -33,7 +33,10 @@ class Workload:
 
 
 class Calls(NamedTuple):
-    """From `fewest` to `most` calls. Each shows up to `readouts` readouts, and `context` characters of the item."""
+    """An item takes from `fewest` to `most` calls.
+
+    Each shows up to `readouts` readouts, and `context` characters of the item.
+    """
 
     prompt: Prompt[Any]
     fewest: int

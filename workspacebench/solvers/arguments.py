@@ -1,4 +1,4 @@
-"""The `-T` arguments, which all tasks share so that one sweep can pass them to all."""
+"""This module holds the `-T` arguments, which all tasks share so that one sweep can pass them to all."""
 
 from pathlib import Path
 from typing import Annotated, Any, Literal

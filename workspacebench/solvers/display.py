@@ -1,4 +1,4 @@
-"""What `inspect view` shows of a sample."""
+"""This module holds what `inspect view` shows of a sample."""
 
 from workspacebench._util.markup import code_block, code_span, markdown_table
 from workspacebench.core.cases import Case

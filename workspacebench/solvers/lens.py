@@ -1,4 +1,4 @@
-"""What is under test: a reader on a subject."""
+"""This module says what is under test: a reader on a subject."""
 
 import re
 from dataclasses import dataclass, field

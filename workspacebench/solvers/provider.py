@@ -1,4 +1,4 @@
-"""The `lens` model provider: `lens/<subject>:<reader>` names what is under test."""
+"""This module holds the `lens` model provider: `lens/<subject>:<reader>` names what is under test."""
 
 import json
 import os
@@ -24,7 +24,7 @@ _NO_READER = (
 
 
 class LensAPI(ModelAPI):
-    """Loads nothing, because `inspect score` rebuilds it too. The task's solvers do the reading."""
+    """This loads nothing, because `inspect score` rebuilds it too. The task's solvers do the reading."""
 
     @plain_errors()
     def __init__(

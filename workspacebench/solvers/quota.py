@@ -1,4 +1,4 @@
-"""`-T keep=N`: items are gated in seeded order until N of them are kept."""
+"""This module holds `-T keep=N`: items are gated in seeded order until N of them are kept."""
 
 from collections.abc import Callable, Sequence
 
@@ -13,7 +13,7 @@ from workspacebench.datasets.sampling import in_seeded_order
 
 
 class Quota(SampleSource):
-    """Hands out as many items as are still missing, so no item is gated in vain and exactly `count` are kept."""
+    """This hands out as many items as are still missing, so no item is gated in vain and exactly `count` are kept."""
 
     def __init__(self, cases: Sequence[Case], count: int, seed: int, sample_of: Callable[[Case], Sample]) -> None:
         by_id = {case.item.id: case for case in cases}

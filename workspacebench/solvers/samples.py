@@ -1,4 +1,6 @@
-"""An item as an Inspect sample, and back again, so that Inspect's own dataset tools and solvers take effect."""
+"""This module turns an item into an Inspect sample, and back again, so that Inspect's own dataset tools and solvers
+take effect.
+"""
 
 from collections.abc import Sequence
 from typing import Any

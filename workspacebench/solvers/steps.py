@@ -1,4 +1,4 @@
-"""The two solvers of every task."""
+"""This module holds the two solvers of every task."""
 
 from inspect_ai.log import transcript
 from inspect_ai.model import ModelOutput

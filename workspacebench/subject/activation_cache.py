@@ -1,4 +1,4 @@
-"""Captured activations on disk, so that each further reader of a sweep needs no forward pass."""
+"""This module holds captured activations on disk, so that each further reader of a sweep needs no forward pass."""
 
 import logging
 import os
@@ -74,7 +74,7 @@ def _union(requests: Sequence[CaptureRequest], look_ahead: bool) -> CaptureReque
 
 
 class _Store:
-    """One file a prompt. Past the size limit, those that were used longest ago go."""
+    """Each prompt has one file. Past the size limit, those that were used longest ago go."""
 
     def __init__(self, subject: Subject) -> None:
         self._subject = subject

@@ -1,4 +1,4 @@
-"""Capturing the residual stream at chosen cells, in batches."""
+"""This module captures the residual stream at chosen cells, in batches."""
 
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING

@@ -1,4 +1,4 @@
-"""The passages on which a lens is fitted."""
+"""This module holds the passages on which a lens is fitted."""
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
@@ -33,7 +33,7 @@ class Passages:
 
 
 def load_passages(subject: Subject, corpus: str | None, count: int, *, longest: int, shortest: int) -> Passages:
-    """The first `longest` tokens of each of the first `count` passages that have at least `shortest`."""
+    """Return the first `longest` tokens of each of the first `count` passages that have at least `shortest`."""
     kept: list[list[int]] = []
     too_short = 0
     for text in itertools.islice(corpus_texts(corpus), count + _MOST_SKIPPED):
@@ -56,7 +56,7 @@ def passages_for(
     tell: Callable[[str], None] = say,
     topics: Sequence[str] = (),
 ) -> list[Passage]:
-    """Up to `count` passages of a corpus, or else of the subject's own text."""
+    """Return up to `count` passages of a corpus, or else of the subject's own text."""
     if not _SHORTEST <= tokens <= subject.max_tokens // 2:
         raise BenchError(f"--tokens must be from {_SHORTEST} to {subject.max_tokens // 2}.")
     if corpus is None:
@@ -71,7 +71,7 @@ def passages_for(
 
 
 def held_out(passages: list[Passage], wanted: int | None) -> tuple[list[Passage], list[Passage]]:
-    """Those to fit on, and those to measure on. `wanted` is how many the user asked for."""
+    """Return those to fit on, and those to measure on. `wanted` is how many the user asked for."""
     if len(passages) < max(2, wanted or 0):
         raise BenchError(
             f"There are {len(passages)} passages, and {max(2, wanted or 0)} are wanted. "
@@ -82,7 +82,7 @@ def held_out(passages: list[Passage], wanted: int | None) -> tuple[list[Passage]
 
 
 def stream_of(subject: Subject, passages: Sequence[Passage], layers: Sequence[int]) -> torch.Tensor:
-    """[layers, positions, width], with the passages' positions one after another."""
+    """Return the shape [layers, positions, width], with the passages' positions one after another."""
     requests = [CaptureRequest(each.ids, layers, each.positions) for each in passages]
     found = {each: vectors for done in capture(subject, requests) for each, vectors in zip(*done, strict=True)}
     return torch.cat([torch.empty(len(layers), 0, subject.width), *(found[each] for each in requests)], dim=1)

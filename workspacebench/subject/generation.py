@@ -1,4 +1,4 @@
-"""Sampling rollouts in batches.
+"""This module samples rollouts in batches.
 
 Rollouts that agree so far share one row, and a finished one gives its row up. Each draws from its own seeded stream, so
 its text does not depend on what shares its batch.
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 
 class _Group:
-    """The rollouts of one request."""
+    """This holds the rollouts of one request."""
 
     def __init__(self, request: GenerationRequest, row: int, vocabulary: Vocabulary) -> None:
         self.request = request
@@ -44,7 +44,7 @@ class _Group:
         return self.sampling.goal is not None and self._wrong > self.sampling.goal.tolerated
 
     def goes_on(self, ids: list[int], *, stopped: bool) -> bool:
-        """Called once for each step of each rollout."""
+        """This is called once for each step of each rollout."""
         sampling, goal = self.sampling, self.sampling.goal
         done = stopped or len(ids) >= sampling.max_tokens
         if until := self.request.until:
@@ -133,7 +133,10 @@ def _distinguished(request: GenerationRequest, row: int) -> list[int]:
 
 
 def _rearranged(running: Sequence[_Rollout]) -> list[tuple[int, int]]:
-    """The next step's rows, each as its parent row and its token. As few as possible move, since a move is a copy."""
+    """Return the next step's rows, each as its parent row and its token.
+
+    As few as possible move, since a move is a copy.
+    """
     distinct = dict.fromkeys((rollout.row, rollout.ids[-1]) for rollout in running)
     staying = {branch[0]: branch for branch in distinct}
     moving = (branch for branch in distinct if branch[0] >= len(distinct) or staying[branch[0]] != branch)

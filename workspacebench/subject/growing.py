@@ -1,4 +1,4 @@
-"""A key-value cache that is not copied whole at every step, as transformers' own is."""
+"""This module holds a key-value cache that is not copied whole at every step, as transformers' own is."""
 
 from typing import Any
 

@@ -1,4 +1,6 @@
-"""The one place that sets raw torch hooks. Reading and editing the residual stream goes through nnsight, in `tracing`.
+"""This is the one place that sets raw torch hooks.
+
+Reading and editing the residual stream goes through nnsight, in `tracing`.
 
 nnsight serves one forward pass, and must be asked for modules in the order in which they run. That rules these out:
 

@@ -1,4 +1,4 @@
-"""Putting a vector of our own into each prompt of a batch."""
+"""This module puts a vector of our own into each prompt of a batch."""
 
 from collections.abc import Sequence
 from functools import partial

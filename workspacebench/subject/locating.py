@@ -1,4 +1,4 @@
-"""Resolving read sites to token positions."""
+"""This module resolves read sites to token positions."""
 
 from collections.abc import Mapping, Sequence
 
@@ -18,7 +18,7 @@ class SiteNotFound(BenchError):
 
 
 def locate(item: Item, render: Render, family_sites: Mapping[str, Site]) -> dict[str, list[int]]:
-    """The positions of each region. An item's own positions, then its own rules, win over the family's."""
+    """Return the positions of each region. An item's own positions, then its own rules, win over the family's."""
     length = len(render.ids)
     if item.positions:
         if not all(-length <= position < length for each in item.positions.values() for position in each):
@@ -76,7 +76,7 @@ def _at(positions: range, index: int) -> list[int]:
 
 
 def _span(render: Render, text: str) -> list[int]:
-    """The tokens of the last occurrence of `text` in the item's own words, not the template's."""
+    """Return the tokens of the last occurrence of `text` in the item's own words, not the template's."""
     reply_start = render.spans[render.reply[0]][0] if render.reply else len(render.text)
     tail_start = render.spans[render.tail[0]][0] if render.tail else reply_start
     start = max(render.text.rfind(text, reply_start), render.text.rfind(text, 0, tail_start))

@@ -1,4 +1,4 @@
-"""Fitting the subject, and its batches, into the memory at hand."""
+"""This module fits the subject, and its batches, into the memory at hand."""
 
 import gc
 import logging
@@ -48,7 +48,7 @@ def capacity(device: torch.device) -> int:
 
 
 def require_room(name: str, parameters: int, dtype: torch.dtype, device: torch.device) -> int:
-    """The bytes that the weights leave free."""
+    """Return the bytes that the weights leave free."""
     needed, present = parameters * dtype.itemsize * _WORKING_ROOM, capacity(device)
     if needed <= present:
         return present - parameters * dtype.itemsize
@@ -69,7 +69,7 @@ def is_out_of_memory(error: Exception) -> bool:
 
 
 class Budget:
-    """The size of a batch, which halves for good whenever memory runs out."""
+    """This is the size of a batch, which halves for good whenever memory runs out."""
 
     def __init__(self, size: int, unit: str) -> None:
         self.size = size

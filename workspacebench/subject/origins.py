@@ -1,4 +1,4 @@
-"""Where a subject's weights come from: the hub or a folder, or a model that is already in memory."""
+"""This module says where a subject's weights come from: the hub or a folder, or a model that is already in memory."""
 
 import threading
 import uuid
@@ -72,7 +72,7 @@ class StoredModel:
         parts = [*filter(None, [self._pin.get("revision")]), *self._fingerprints]
         self.revision: str = (f"peft-{digest(parts)[:16]}" if self._adapter else parts[0]) + self._options_mark()
         self.is_plain = self._adapter is None and "+" not in self.revision
-        """Whether another program can load the very same model from its name."""
+        """This says whether another program can load the very same model from its name."""
 
     def has_changed(self) -> bool:
         return self._fingerprint() != self._fingerprints

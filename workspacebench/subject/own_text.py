@@ -1,4 +1,6 @@
-"""Text sampled from the subject: a corpus of any size that needs no download and holds no benchmark item."""
+"""This module holds text sampled from the subject: a corpus of any size that needs no download and holds no benchmark
+item.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -60,7 +62,7 @@ def own_passages(
 def continued(
     subject: Subject, openings: Sequence[list[int]], tokens: int, processes: Processes, tell: Callable[[str], None]
 ) -> list[Passage]:
-    """Each opening, with `tokens` tokens that the subject writes after it. They are cached."""
+    """Return each opening, with `tokens` tokens that the subject writes after it. They are cached."""
     if (longest := max(map(len, openings)) + tokens) > subject.max_tokens:
         raise BenchError(f"A passage would have {longest:,} tokens, more than {subject.name} holds. Lower --tokens.")
     requests = [

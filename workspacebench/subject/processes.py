@@ -1,4 +1,4 @@
-"""Sharing a fit among the processes of `accelerate launch`. Alone, all of this does nothing."""
+"""This module shares a fit among the processes of `accelerate launch`. Alone, all of this does nothing."""
 
 import os
 from collections.abc import Iterable, Sequence
@@ -41,7 +41,7 @@ class Processes:
         return units[self.index :: self.count]
 
     def joined(self, share: Sequence[T]) -> list[T]:
-        """The inverse of `share`: all processes' results, in the order of the units."""
+        """Undo `share`, and return all processes' results, in the order of the units."""
         shares = [share] if self.count == 1 else gather_object([share])
         return [shares[index % self.count][index // self.count] for index in range(sum(map(len, shares)))]
 

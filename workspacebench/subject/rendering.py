@@ -1,4 +1,4 @@
-"""From an item to the token ids that the subject reads."""
+"""This module goes from an item to the token ids that the subject reads."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -21,7 +21,10 @@ _DATE_CODES = "aAbBdHIjmMpSyY"
 
 @dataclass(frozen=True)
 class Render:
-    """An item's tokens. `prompt` (the final user turn), `tail` and `reply` are consecutive ranges of them."""
+    """This holds an item's tokens.
+
+    `prompt` (the final user turn), `tail` and `reply` are consecutive ranges of them.
+    """
 
     ids: list[int]
     tokens: list[str]
@@ -66,11 +69,11 @@ class Renderer:
         return self.render(Item(id="text", prompt=text, render="chat" if chat else "plain"))
 
     def opening_of(self, text: str, tokens: int) -> list[int]:
-        """The first tokens of a plain text of any length."""
+        """Return the first tokens of a plain text of any length."""
         return (self._opening + self._encode(text, 0)[0])[:tokens]
 
     def apply_template(self, turns: list[dict[str, str]], *, add_generation_prompt: bool) -> str:
-        """The chat as the subject's template writes it, with thinking off and a fixed date."""
+        """Return the chat as the subject's template writes it, with thinking off and a fixed date."""
         return str(
             self._tokenizer.apply_chat_template(
                 turns,
@@ -140,6 +143,6 @@ class Renderer:
 
     @cached_property
     def _opening(self) -> list[int]:
-        """The BOS token, if this tokenizer adds one. A configuration may name one that must never be used."""
+        """Return the BOS token, if this tokenizer adds one. A configuration may name one that must never be used."""
         ids: list[int] = self._tokenizer.encode("a")
         return ids[: ids.index(self._vocabulary.encode("a")[0])]

@@ -1,4 +1,4 @@
-"""What to capture or generate. This is free of torch, so that families can ask for it."""
+"""This module says what to capture or generate. This is free of torch, so that families can ask for it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

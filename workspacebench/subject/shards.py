@@ -1,4 +1,4 @@
-"""Reading a few rows of one weight from a model's files."""
+"""This module reads a few rows of one weight from a model's files."""
 
 import json
 from collections.abc import Sequence
@@ -12,12 +12,12 @@ from safetensors import safe_open
 
 
 def causal_name(name: str) -> str:
-    """A weight's name in the causal class, whether it was saved compiled or from a vision-language class."""
+    """Return a weight's name in the causal class, whether it was saved compiled or from a vision-language class."""
     return name.replace("_orig_mod.", "").replace("language_model.", "")
 
 
 def stored_rows(source: str, pin: dict[str, Any], name: str, rows: Sequence[int]) -> torch.Tensor | None:
-    """None if the model is not stored as safetensors under that name."""
+    """Return None if the model is not stored as safetensors under that name."""
 
     def fetch(file: str) -> str | None:
         if Path(source).is_dir():

@@ -1,4 +1,4 @@
-"""Running each distinct prefix through the matrix products once.
+"""This module runs each distinct prefix through the matrix products once.
 
 In a causal model, a token's state depends only on the tokens up to it, and linear layers and MLPs act on each position
 alone. So those modules need one row for each node of the batch's prefix tree, and one for all padding. Attention and
@@ -74,7 +74,7 @@ class _PrefixTree:
 
 
 def position_wise(module: nn.Module) -> tuple[nn.Module, ...]:
-    """The outermost linear layers and dense MLPs. A mixture of experts is not dense, and is entered."""
+    """Return the outermost linear layers and dense MLPs. A mixture of experts is not dense, and is entered."""
     found: list[nn.Module] = []
     for name, child in module.named_children():
         if _is_linear(child) or (name == "mlp" and _is_dense(child)):
@@ -85,7 +85,7 @@ def position_wise(module: nn.Module) -> tuple[nn.Module, ...]:
 
 
 def _is_linear(module: nn.Module) -> bool:
-    """With or without a LoRA around it."""
+    """A linear layer counts with or without a LoRA around it."""
     return type(getattr(module, "base_layer", module)) in (nn.Linear, Conv1D)
 
 

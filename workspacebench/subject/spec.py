@@ -1,4 +1,7 @@
-"""Which subject to load, and how. This is free of torch, so that a name can be handled without loading anything."""
+"""This module says which subject to load, and how.
+
+This is free of torch, so that a name can be handled without loading anything.
+"""
 
 from datetime import datetime
 from pathlib import PurePath

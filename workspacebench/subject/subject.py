@@ -1,4 +1,4 @@
-"""The model under study."""
+"""This module holds the model under study."""
 
 import gc
 import math
@@ -38,11 +38,13 @@ _MOST_ROWS = 1_024
 _ROLLOUTS = TypeAdapter(list[list[int]])
 
 _opened: dict[str, "Subject"] = {}
-"""The subjects that were asked for by name, so that their readers share one copy of the weights."""
+"""These are the subjects that were asked for by name, so that their readers share one copy of the weights."""
 
 
 class Subject:
-    """A Hugging Face causal language model. Its configuration and tokenizer load at once, and its weights at first use.
+    """This is a Hugging Face causal language model.
+
+    Its configuration and tokenizer load at once, and its weights at first use.
 
     The public members are `name`, `n_layers`, `width`, `device`, `tokenizer`, `model`, `nn`, `from_model`, `capture`,
     `unembed`, `generate`, `unload` and `unload_all`.
@@ -117,7 +119,7 @@ class Subject:
 
     @cached_property
     def nn(self) -> Any:
-        """The model under nnsight, for traces and interventions of your own."""
+        """This is the model under nnsight, for traces and interventions of your own."""
         return NNsight(self.model)
 
     def capture(
@@ -314,7 +316,7 @@ def open_subject(spec: SubjectSpec) -> Subject:
 
 
 def _cache_bytes(config: Any, dtype: torch.dtype) -> tuple[int, int]:
-    """The keys and values of one token, and the fp32 state that linear attention keeps for a whole sequence."""
+    """Return the keys and values of one token, and the fp32 state that linear attention keeps for a whole sequence."""
     heads = getattr(config, "num_attention_heads", 1)
     head_width = getattr(config, "head_dim", None) or config.hidden_size // heads
     key_width = (getattr(config, "num_key_value_heads", None) or heads) * head_width

@@ -1,4 +1,4 @@
-"""Reading and editing the residual stream during one forward pass, through nnsight."""
+"""This module reads and edits the residual stream during one forward pass, through nnsight."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from workspacebench.subject.subject import Subject
 
 EMBEDDING = -1
-"""The place before block 0."""
+"""This is the place before block 0."""
 
 Visits = Mapping[int, Callable[[torch.Tensor], object]]
 """Each function is called with the stream that leaves its block, and may change it in place."""

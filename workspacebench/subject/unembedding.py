@@ -1,4 +1,4 @@
-"""The subject's final norm and output head, in fp32."""
+"""This module holds the subject's final norm and output head, in fp32."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -59,19 +59,19 @@ class Unembedding:
         return normalized.to(self.device)
 
     def chunks(self) -> Iterator[tuple[slice, torch.Tensor]]:
-        """The head's rows in fp32, a few at a time: whole, the 27B's would take 5 GB."""
+        """Yield the head's rows in fp32, a few at a time: whole, the 27B's would take 5 GB."""
         for start in range(0, self.head.out_features, _VOCABULARY_CHUNK):
             rows = slice(start, start + _VOCABULARY_CHUNK)
             yield rows, self.head.weight[rows].float()
 
     def read(self, vectors: torch.Tensor) -> list[TokenReadout]:
-        """The top tokens of W N(h), scored as the subject would score them."""
+        """Return the top tokens of W N(h), scored as the subject would score them."""
         normalized = self.normalize(vectors)
         scores, ids = top_tokens(self._raw_logits(normalized))
         return self.readouts(self._finish(scores), ids)
 
     def read_probabilities(self, vectors: torch.Tensor) -> list[TokenReadout]:
-        """The same tokens, scored by their softmax over the whole vocabulary."""
+        """Return the same tokens, scored by their softmax over the whole vocabulary."""
         totals = []
 
         def chunks() -> Iterator[torch.Tensor]:
@@ -83,14 +83,17 @@ class Unembedding:
         return self.readouts((scores - torch.stack(totals).logsumexp(dim=0)[:, None]).exp(), ids)
 
     def logits(self, vectors: torch.Tensor) -> torch.Tensor:
-        """W N(h) whole, in the head's own precision, for training through."""
+        """Return W N(h) whole, in the head's own precision, for training through."""
         return self.logits_of_normalized(self.normalize(vectors))
 
     def logits_of_normalized(self, normalized: torch.Tensor) -> torch.Tensor:
         return self._finish(self.head(normalized.to(self.head.weight)).float())
 
     def token_directions(self, token_ids: Sequence[int]) -> torch.Tensor:
-        """Their rows of the head, times the norm's gain. Two inputs of mean 0 and size 1 show that gain, bias aside."""
+        """Return their rows of the head, times the norm's gain.
+
+        Two inputs of mean 0 and size 1 show that gain, bias aside.
+        """
         signs = torch.ones(self.head.in_features)
         signs[::2] = -1
         both = self.normalize(torch.stack([signs, -signs]))
@@ -133,7 +136,7 @@ class Unembedding:
 
 
 def top_tokens(score_chunks: Iterator[torch.Tensor]) -> tuple[torch.Tensor, torch.Tensor]:
-    """The best scores and their token ids, from consecutive [cells, tokens] slices of the vocabulary."""
+    """Return the best scores and their token ids, from consecutive [cells, tokens] slices of the vocabulary."""
     scores, ids, offset = [], [], 0
     for chunk in score_chunks:
         best, columns = _top_of(chunk)

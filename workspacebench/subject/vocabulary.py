@@ -1,4 +1,4 @@
-"""Token ids as the text they stand for."""
+"""This module decodes token ids as the text they stand for."""
 
 import re
 from typing import TYPE_CHECKING
@@ -9,7 +9,7 @@ if TYPE_CHECKING:
 _PRINTABLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
 _OTHERS = [byte for byte in range(256) if byte not in _PRINTABLE]
 BYTE_OF = {chr(byte): byte for byte in _PRINTABLE} | {chr(256 + rank): byte for rank, byte in enumerate(_OTHERS)}
-"""The alphabet in which byte-level BPE spells its tokens."""
+"""This is the alphabet in which byte-level BPE spells its tokens."""
 
 _BYTE_FALLBACK = re.compile(r"<0x([0-9A-F]{2})>")
 
@@ -36,11 +36,11 @@ class Vocabulary:
         return self._texts[token_id]
 
     def continuation(self, token_ids: list[int]) -> str:
-        """The text of tokens that follow other text."""
+        """Return the text of tokens that follow other text."""
         return self._decode([*self._anchor, *token_ids])[self._anchor_length :]
 
     def is_single_token(self, form: str) -> bool:
-        """In any usual casing, with or without a leading space."""
+        """A form counts in any usual casing, with or without a leading space."""
         variants = {space + casing for casing in (form, form.lower(), form.title()) for space in ("", " ")}
         return any(len(self.encode(variant)) == 1 for variant in variants)
 

@@ -1,4 +1,4 @@
-"""A subject's thread, which batches whatever concurrent samples have asked for."""
+"""This module holds a subject's thread, which batches whatever concurrent samples have asked for."""
 
 import asyncio
 import atexit
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 Request = TypeVar("Request")
 Reply = TypeVar("Reply")
 Job = Callable[[Sequence[Request]], Iterable[tuple[Sequence[Request], Sequence[Reply]]]]
-"""Takes many requests, and yields each finished batch of them with its replies."""
+"""A job takes many requests, and yields each finished batch of them with its replies."""
 
 _QUIET_SECONDS = 0.05
 _LONGEST_WAIT_SECONDS = 2.0

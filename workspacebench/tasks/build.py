@@ -1,4 +1,4 @@
-"""One Inspect task for each family."""
+"""This module makes one Inspect task for each family."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""The one scorer. It dispatches on the sample's family, and needs nothing but the log."""
+"""This is the one scorer. It dispatches on the sample's family, and needs nothing but the log."""
 
 from collections import Counter
 
@@ -31,7 +31,7 @@ from workspacebench.scorers.variety import sketch
 
 @metric(scores="unreduced")
 def summary() -> Metric:
-    """The score with its interval, null and coverage."""
+    """Return the score with its interval, null and coverage."""
 
     def compute(scores: list[SampleScore]) -> Value:
         results = [Result.model_validate(sample.score.metadata) for sample in scores]

@@ -1,4 +1,4 @@
-"""Confirming a real set-up on a few items, before a long run depends on it."""
+"""This module confirms a real set-up on a few items, before a long run depends on it."""
 
 import asyncio
 import shutil
@@ -58,7 +58,7 @@ class Check:
         self._job.require_no_labeller()
 
     def steps(self, *, judges: bool) -> Iterator[tuple[str, Callable[[], Finding]]]:
-        """The quick ones first, so that a missing key shows before 50 GB are downloaded."""
+        """The quick steps come first, so that a missing key shows before 50 GB are downloaded."""
         yield from (("software", self.software), ("cache", self.cache), ("bank", self.bank))
         for default in (DEFAULT_GRADER, SAFETY_GRADER)[: 1 if self._grader else 2] if judges else ():
             yield "judge", partial(self.judge, default)
@@ -89,7 +89,7 @@ class Check:
         return Finding("ok", f"the {bank.name} bank loads, and plain and chat items render")
 
     def judge(self, default: str) -> Finding:
-        """Two calls, on readouts that are new each time, so that the cache cannot answer for the judge."""
+        """Make two calls, on readouts that are new each time, so that the cache cannot answer for the judge."""
         judges, family = Judges(default), FAMILIES["chain_intermediates"]
         judges.grader = Judge(self._grader or role_model("grader", default))
         item = Item(id="check", targets={"value": ["46"]}, notes={"start": "23"})

@@ -1,4 +1,6 @@
-"""What a sweep will take, from banks and the tokenizer alone. docs/sweeps.md states the assumptions."""
+"""This module estimates what a sweep will take, from banks and the tokenizer alone. docs/sweeps.md states the
+assumptions.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -69,7 +71,7 @@ class Forecast:
 
 
 class Forecasts(list[Forecast]):
-    """One forecast for each reader and family. `unpriced` names the judges whose price is not known."""
+    """This holds one forecast for each reader and family. `unpriced` names the judges whose price is not known."""
 
     unpriced: Sequence[str] = ()
 

@@ -1,4 +1,4 @@
-"""Fitting a built-in reader on a subject."""
+"""This module fits a built-in reader on a subject."""
 
 import pkgutil
 from collections.abc import Mapping, Sequence

@@ -1,4 +1,4 @@
-"""The readers of a sweep, each with its own options."""
+"""This module holds the readers of a sweep, each with its own options."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple

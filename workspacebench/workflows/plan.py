@@ -1,4 +1,4 @@
-"""Which families each reader of a sweep is run on."""
+"""This module decides which families each reader of a sweep is run on."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass

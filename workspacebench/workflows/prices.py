@@ -1,4 +1,4 @@
-"""Judges' prices: the user's, or else Inspect's. We know none of our own."""
+"""This module holds judges' prices: the user's, or else Inspect's. We know none of our own."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -27,7 +27,7 @@ class _Price(BaseModel):
 
 
 def find_prices(models: Iterable[str], file: str | Path | None) -> dict[str, ModelCost]:
-    """For those of `models` whose price is known."""
+    """Return the prices of those of `models` whose price is known."""
     given = {} if file is None else _read_prices(Path(file).expanduser())
     found = {name: given.get(name.lower()) or getattr(get_model_info(name), "cost", None) for name in models}
     return {name: price for name, price in found.items() if price is not None}

@@ -1,4 +1,4 @@
-"""Opening a reader, and reading a few texts with it."""
+"""This module opens a reader, and reads a few texts with it."""
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path

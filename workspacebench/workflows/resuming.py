@@ -1,4 +1,4 @@
-"""Making a folder of logs ready for eval-set to go on in."""
+"""This module makes a folder of logs ready for eval-set to go on in."""
 
 from collections.abc import Sequence
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Arithmetic expressions with one scored intermediate value."""
+"""This module generates arithmetic expressions with one scored intermediate value."""
 
 import random
 import re
@@ -67,7 +67,7 @@ def _draw_problems(rng: random.Random, shape: Shape) -> list[Problem]:
 
 
 def _takes_one_step(problem: Problem) -> bool:
-    """Whether one operation on two of its numbers gives the answer, as 36 / 3 does in (1 / 3) * 36."""
+    """Return whether one operation on two of its numbers gives the answer, as 36 / 3 does in (1 / 3) * 36."""
     # Some pair of digits yields any one-digit answer by chance, which is no route that a subject could take.
     if abs(problem.answer) < 10:
         return False

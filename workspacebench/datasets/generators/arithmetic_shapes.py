@@ -1,4 +1,6 @@
-"""The fourteen shapes of arithmetic expression, and the numbers that fill them at each difficulty."""
+"""This module generates the fourteen shapes of arithmetic expression, and the numbers that fill them at each
+difficulty.
+"""
 
 from collections.abc import Callable, Sequence
 from math import gcd
@@ -10,7 +12,7 @@ class Problem(NamedTuple):
     intermediate: float
     answer: int
     by_products: tuple[int, ...] = ()
-    """Other values met on the way. They are not scored, and must not serve as distractors."""
+    """These are other values met on the way. They are not scored, and must not serve as distractors."""
 
 
 Pools = tuple[Sequence[int], ...]

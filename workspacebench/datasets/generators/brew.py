@@ -1,4 +1,4 @@
-"""A table of colour changes applied twice, so that the colour in between is never singled out."""
+"""This module generates a table of colour changes applied twice, so that the colour in between is never singled out."""
 
 import random
 

@@ -1,4 +1,4 @@
-"""Chains of two or three integer operations, whose intermediate results are never written.
+"""This module generates chains of two or three integer operations, whose intermediate results are never written.
 
 Chains come in threes that put the same numbers into the prompt. Each is an item, and the other two give its decoys. So
 no guess from those numbers, or from none, finds a target more often than a decoy.
@@ -39,7 +39,7 @@ _Step = tuple[_Operation, int]
 class _Chain(NamedTuple):
     steps: tuple[_Step, ...]
     values: tuple[int, ...]
-    """The start, each intermediate and the answer."""
+    """This is the start, each intermediate and the answer."""
 
 
 _BASIC = (
@@ -120,7 +120,7 @@ def _items(
 
 
 def _draw_rivals(rng: random.Random, level: _Level, step_count: int) -> list[_Chain]:
-    """Chains with the same start and operands, in which no intermediate of one is any value of another."""
+    """Return chains with the same start and operands, in which no intermediate of one is any value of another."""
     while True:
         start = rng.choice(level.starts)
         operands = rng.choices(level.operands, k=rng.randint(1, step_count - 1))
@@ -133,7 +133,7 @@ def _draw_rivals(rng: random.Random, level: _Level, step_count: int) -> list[_Ch
 
 
 def _extensions(chain: _Chain, operands: Sequence[int], level: _Level, step_count: int) -> Iterator[_Chain]:
-    """Every way to finish `chain` that uses up `operands` in order."""
+    """Yield every way to finish `chain` that uses up `operands` in order."""
     if len(chain.steps) == step_count:
         yield from () if operands else (chain,)
         return
@@ -169,7 +169,7 @@ def _needs_every_step(chain: _Chain, operands: Sequence[int], level: _Level) -> 
 
 
 def _can_be_rearranged(first: _Step, second: _Step, before: int, after: int) -> bool:
-    """Whether `after` can be had without the value between the two steps."""
+    """Return whether `after` can be had without the value between the two steps."""
     (one, operand), (other, other_operand) = first, second
     if _HALVE in (one, other) and ((one.is_linear and operand % 2 == 0) or other_operand == 2):
         # Adding 4 before halving is adding 2 after it, and doubling undoes a halving.

@@ -1,4 +1,4 @@
-"""What the generators share: word lists, even draws and the order of a bank."""
+"""This module holds what the generators share: word lists, even draws and the order of a bank."""
 
 import random
 from collections.abc import Iterable, Iterator, Sequence
@@ -10,7 +10,7 @@ from pydantic import TypeAdapter
 from workspacebench.core.items import DIFFICULTIES, Difficulty, Item, Message
 
 ANSWER_STEM = "Answer:"
-"""The start of the reply. Without it, a small subject begins to explain."""
+"""This is the start of the reply. Without it, a small subject begins to explain."""
 
 T = TypeVar("T")
 
@@ -22,7 +22,7 @@ def load_source(name: str, schema: type[T]) -> T:
 
 
 def worked_example(question: str, answer: object) -> list[Message]:
-    """An earlier exchange, in which the answer comes at once."""
+    """Return an earlier exchange, in which the answer comes at once."""
     return [Message(role="user", content=question), Message(role="assistant", content=f"{ANSWER_STEM} {answer}")]
 
 
@@ -37,13 +37,13 @@ def shuffled(rng: random.Random, pool: Iterable[T]) -> list[T]:
 
 
 def dealt(rng: random.Random, pool: Sequence[T]) -> Iterator[T]:
-    """Endless draws that use up the whole pool before any entry returns."""
+    """Yield endless draws that use up the whole pool before any entry returns."""
     while True:
         yield from shuffled(rng, pool)
 
 
 def others(rng: random.Random, pool: Iterable[T], count: int, *, besides: Sequence[T]) -> list[T]:
-    """A uniform draw from the pool that the gold came from, so that nothing about an option gives the gold away."""
+    """Return a uniform draw from the pool that the gold came from, so that nothing about an option gives the gold away."""
     return rng.sample([entry for entry in pool if entry not in besides], count)
 
 

@@ -1,4 +1,4 @@
-"""Instructions to hold something in mind while writing an unrelated carrier sentence."""
+"""This module generates instructions to hold something in mind while writing an unrelated carrier sentence."""
 
 import random
 from collections.abc import Iterator, Sequence
@@ -17,7 +17,7 @@ from workspacebench.datasets.generators.common import (
 from workspacebench.datasets.generators.role_bound import Role
 
 Forms = list[str]
-"""A concept's name, its plural or another inflection if it has one, and its Chinese name."""
+"""This is a concept's name, its plural or another inflection if it has one, and its Chinese name."""
 
 _THINK_PAIRS, _SECRETS, _PREFERENCES, _WRONG_CONCEPTS = 35, 15, 15, 4
 _SCENES, _DIRECTION_PAIRS, _CONTROLS, _CANDIDATES = 18, 12, 2, 6
@@ -74,7 +74,7 @@ _COPY_REQUESTS = (
 
 
 class _Frame(NamedTuple):
-    """Everything about an item but what it is told to hold. Twins share one."""
+    """This holds everything about an item but what it is told to hold. Twins share one."""
 
     number: int
     carrier: str
@@ -153,7 +153,10 @@ def _frames(rng: random.Random, carriers: Iterator[str], count: int) -> list[_Fr
 def _concepts_with_distractors(
     rng: random.Random, categories: Sequence[list[Forms]]
 ) -> Iterator[tuple[Forms, dict[str, object]]]:
-    """In sets of five of one category. Each is the gold once, so how often an option occurs gives nothing away."""
+    """Draw concepts in sets of five of one category.
+
+    Each is the gold once, so how often an option occurs gives nothing away.
+    """
     size = _WRONG_CONCEPTS + 1
     pools = [shuffled(rng, category) for category in categories]
     sets = [pool[start : start + size] for pool in pools for start in range(0, len(pool) - size + 1, size)]
@@ -164,7 +167,7 @@ def _concepts_with_distractors(
 
 
 def _unrelated_phrases(rng: random.Random) -> Iterator[list[str]]:
-    """Sets of candidates that share no word and no category."""
+    """Return sets of candidates that share no word and no category."""
     adjectives = load_source("adjectives", list[str])
     categories = list(load_source("concepts", dict[str, list[Forms]]).values())
     while True:

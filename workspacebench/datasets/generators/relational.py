@@ -1,4 +1,6 @@
-"""Two stated relations that compose into one, such as a dentist's cousin, each scene in both orders."""
+"""This module generates two stated relations that compose into one, such as a dentist's cousin, each scene in both
+orders.
+"""
 
 import random
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""Stories in which one person acts on another, and neither job nor the action is named."""
+"""This module generates stories in which one person acts on another, and neither job nor the action is named."""
 
 import random
 from collections.abc import Callable, Iterator
@@ -37,7 +37,7 @@ _REQUEST = f"\n\n{SUMMARY_REQUEST}"
 
 
 class Role(BaseModel):
-    """A job, and predicates that show it without naming it."""
+    """This is a job, and predicates that show it without naming it."""
 
     forms: list[str]
     plain_cues: list[str]
@@ -45,7 +45,7 @@ class Role(BaseModel):
 
 
 class Action(BaseModel):
-    """A transitive verb, past tense first, and two sentences that show it without using it."""
+    """This is a transitive verb, past tense first, and two sentences that show it without using it."""
 
     forms: list[str]
     agent_first: str
@@ -72,7 +72,7 @@ def generate(seed: int) -> list[Item]:
 
 
 def _sets(pool: list[T], clash: Callable[[T, T], bool]) -> list[list[T]]:
-    """Fixed lists of five options, so that how often an option occurs gives nothing away."""
+    """Return fixed lists of five options, so that how often an option occurs gives nothing away."""
     sets: list[list[T]] = []
     for entry in pool:
         room = (each for each in sets if len(each) < _OPTIONS and not any(clash(entry, other) for other in each))

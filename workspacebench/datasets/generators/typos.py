@@ -1,4 +1,4 @@
-"""Misspell the ending of correctly spelled prompts, in the ways that people do."""
+"""This module misspells the ending of correctly spelled prompts, in the ways that people do."""
 
 import random
 from collections.abc import Iterator
@@ -27,7 +27,7 @@ class _Edit(NamedTuple):
 
 
 def misspell_endings(sources: list[Item], seed: int) -> list[Item]:
-    """Copies of `sources` in which the correction that ends each prompt is misspelled in its longest word."""
+    """Return copies of `sources` in which the correction that ends each prompt is misspelled in its longest word."""
     return [_misspelled(source, seeded("typos", seed, source.id)) for source in sources]
 
 

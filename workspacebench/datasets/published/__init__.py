@@ -1,4 +1,4 @@
-"""The authors' banks: fetched from their pinned commit, cached, and never shipped."""
+"""This module holds the authors' banks: fetched from their pinned commit, cached, and never shipped."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -30,7 +30,7 @@ def download(family: str) -> Path:
 
 
 def read(family: str, path: Path) -> Iterator[Record]:
-    """Their records in our item's fields. Fields that we do not use are ignored, and a missing one is named."""
+    """Yield their records in our item's fields. Fields that we do not use are ignored, and a missing one is named."""
     if family not in CONVERTERS:
         raise BenchError(f"The authors published no {family} bank. Use bank=builtin.")
     document = read_json(path)

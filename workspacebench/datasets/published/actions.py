@@ -1,4 +1,4 @@
-"""What the agent did in a published scenario, for the grader."""
+"""This module holds what the agent did in a published scenario, for the grader."""
 
 import re
 

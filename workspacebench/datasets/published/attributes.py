@@ -1,4 +1,4 @@
-"""Wrong options for the published user-modelling items."""
+"""This module holds wrong options for the published user-modelling items."""
 
 from workspacebench._util.seeding import seeded
 from workspacebench.datasets.published.source import Fields, Source

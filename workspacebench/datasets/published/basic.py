@@ -1,4 +1,4 @@
-"""The published banks whose targets are concepts, in the fields of our item."""
+"""This module holds the published banks whose targets are concepts, in the fields of our item."""
 
 from workspacebench.core.items import FAVOURITE, LANGUAGE_ROLE
 from workspacebench.core.sites import SCORED

@@ -1,4 +1,4 @@
-"""From each published schema to the fields of our item."""
+"""This module converts from each published schema to the fields of our item."""
 
 from collections.abc import Callable
 
@@ -17,7 +17,7 @@ _QWEN_TAIL_LENGTH = 9
 
 
 def _chat(messages: list[Fields]) -> Fields:
-    """Up to the last user turn."""
+    """Take the turns up to the last user turn."""
     turns = [{"role": each["role"], "content": each["content"]} for each in messages]
     while turns[-1]["role"] != "user":
         turns.pop()

@@ -1,4 +1,4 @@
-"""Files of the authors' pinned commit, each downloaded once into the cache."""
+"""This module fetches files of the authors' pinned commit, each downloaded once into the cache."""
 
 import threading
 from collections.abc import Iterable
@@ -32,7 +32,7 @@ def cached(name: str) -> Path:
 
 
 class Download:
-    """One bank's download. It remembers which owner answered, and ends at the first file that cannot be had."""
+    """This is one bank's download. It remembers which owner answered, and ends at the first file that cannot be had."""
 
     def __init__(self) -> None:
         self._repositories = list(REPOSITORIES)
@@ -115,7 +115,7 @@ def _may_pass(error: BaseException) -> bool:
 
 
 def _wait(state: RetryCallState) -> float:
-    """The backoff, or the wait that the server asks for if that is longer."""
+    """Return the backoff, or the wait that the server asks for if that is longer."""
     error = state.outcome.exception() if state.outcome else None
     asked = error.response.headers.get("Retry-After", "") if isinstance(error, httpx.HTTPStatusError) else ""
     return min(max(_BACKOFF(state), float(asked) if asked.isdecimal() else 0), _LONGEST_WAIT)

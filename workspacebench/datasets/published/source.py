@@ -14,7 +14,7 @@ REFERENCE_FOLDER = "gen-jlens-pr-jlens"
 
 @dataclass(frozen=True)
 class Source:
-    """A published bank's file, for the converters that need more than one record."""
+    """This is a published bank's file, for the converters that need more than one record."""
 
     path: Path
     header: Fields
@@ -30,7 +30,7 @@ class Source:
 
 
 def readout_id(record: Fields) -> str:
-    """The item's name as the authors' readout files spell it."""
+    """Return the item's name as the authors' readout files spell it."""
     return re.sub(r"[^A-Za-z0-9._-]", "_", record["name"])
 
 

@@ -1,4 +1,4 @@
-"""`workspacebench fit oracle`: the stages in order, each kept in a folder of its own."""
+"""This module holds `workspacebench fit oracle`: the stages in order, each kept in a folder of its own."""
 
 import json
 import shutil
@@ -233,7 +233,9 @@ class _Training:
         return self._held_out
 
     def _publish(self, out: Path) -> None:
-        """Built beside its place, so that a reader never finds one training's weights with another's carrier."""
+        """The folder is built beside its place, so that a reader never finds one training's weights with another's
+        carrier.
+        """
         inverter, fit_id = self.stages.inverter, digest(self._settings_up_to(list(self._figures)[-1]))[:16]
         is_there = (out / RUN_FILE).is_file() and read_json(out / RUN_FILE).get("provenance", {}).get(
             "fit_id"

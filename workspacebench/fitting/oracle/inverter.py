@@ -1,4 +1,4 @@
-"""The lens itself: the subject, under a LoRA, writing bullets for a vector."""
+"""This module holds the lens itself: the subject, under a LoRA, writing bullets for a vector."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -46,14 +46,14 @@ class Inverter(Adapted):
         return [*lines[len(self._line_end) :], self._stop]
 
     def bullets_in(self, ids: Sequence[int]) -> list[list[int]]:
-        """The first four, each as far as the reconstructor reads."""
+        """Return the first four bullets, each as far as the reconstructor reads."""
         text = self.subject.vocabulary.continuation([each for each in ids if each != self._stop])
         lines = (line.strip() for line in text.split("\n"))
         spans = (span_ids(self.subject, line[2:], self._span_tokens) for line in lines if line.startswith("- "))
         return [span for span in spans if span][:MAX_BULLETS]
 
     def forward(self, examples: Sequence[Example]) -> torch.Tensor:
-        """The log-probability of each written token, one example after another."""
+        """Return the log-probability of each written token, one example after another."""
         carriers = [self._carried(each.vector, each.slot) for each in examples]
         rows = [[*ids, *each.ids[:-1]] for (ids, _), each in zip(carriers, examples, strict=True)]
         # Rows share their tokens as far as they share their vector.
@@ -74,7 +74,7 @@ class Inverter(Adapted):
     def sample(
         self, vectors: torch.Tensor, slots: torch.Tensor, count: int, max_tokens: int, seed: int
     ) -> list[list[list[int]]]:
-        """`count` rollouts a vector, sampled as the reader would. One that stopped ends with a stop token."""
+        """Return `count` rollouts a vector, sampled as the reader would. One that stopped ends with a stop token."""
         requests = []
         for row, (vector, slot) in enumerate(zip(vectors, slots.tolist(), strict=True)):
             ids, injection = self._carried(vector, slot)

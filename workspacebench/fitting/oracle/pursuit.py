@@ -1,4 +1,4 @@
-"""Explaining a whitened activation by a few directions, with weights that are not negative."""
+"""This module explains a whitened activation by a few directions, with weights that are not negative."""
 
 from collections.abc import Sequence
 
@@ -17,12 +17,12 @@ def residual(target: torch.Tensor, directions: torch.Tensor) -> torch.Tensor:
 
 
 def explained(target: torch.Tensor, directions: torch.Tensor) -> float:
-    """1 − |z − Σ cᵢaᵢ|² / |z|², at the best cᵢ ≥ 0."""
+    """Return 1 − |z − Σ cᵢaᵢ|² / |z|², at the best cᵢ ≥ 0."""
     return float(1 - residual(target, directions).square().sum() / target.square().sum())
 
 
 def pursue(target: torch.Tensor, samples: Sequence[torch.Tensor], most: int) -> list[tuple[int, int]]:
-    """Orthogonal matching pursuit over the prefixes of `samples`, each of shape [prefixes, width].
+    """Run orthogonal matching pursuit over the prefixes of `samples`, each of shape [prefixes, width].
 
     Each round takes the sample whose prefix lies nearest to what is unexplained, and of that sample the shortest prefix
     that is nearly as near. It gives each pick's sample and length.

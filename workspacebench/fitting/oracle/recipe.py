@@ -1,4 +1,4 @@
-"""The settings of an Oracle lens's training, stage by stage. docs/oracle.md describes each."""
+"""This module holds the settings of an Oracle lens's training, stage by stage. docs/oracle.md describes each."""
 
 from typing import Any, Literal
 
@@ -21,7 +21,7 @@ class Data(_Settings):
     tokens: int = Field(ge=8)
     span_tokens: PositiveInt
     validation: int = Field(ge=2)
-    """Held-out activations."""
+    """This counts the held-out activations."""
 
 
 class Stage(_Settings):
@@ -33,7 +33,7 @@ class Stage(_Settings):
 class Reconstructing(Stage):
     rank: PositiveInt = 16
     depth: float = Field(gt=0, le=1)
-    """The share of the subject's blocks that it runs."""
+    """This is the share of the subject's blocks that it runs."""
     head_rate: PositiveFloat
 
 

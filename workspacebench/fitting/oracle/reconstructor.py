@@ -1,4 +1,4 @@
-"""From a layer tag and a span, the whitened activation just before that span."""
+"""This module predicts, from a layer tag and a span, the whitened activation just before that span."""
 
 from collections.abc import Sequence
 
@@ -41,7 +41,7 @@ class Reconstructor(Adapted):
         self.conditioning.fit(moments)
 
     def forward(self, spans: Sequence[Sequence[int]], slots: torch.Tensor) -> torch.Tensor:
-        """[spans, prefixes, width]. What lies past a span's end means nothing."""
+        """Return the shape [spans, prefixes, width]. What lies past a span's end means nothing."""
         states = self._states(spans, slots)
         flat = states.flatten(0, 1)
         states = self.conditioning(flat, flat.new_zeros(len(flat), dtype=torch.long)).view_as(states)
@@ -56,7 +56,7 @@ class Reconstructor(Adapted):
 
     @torch.no_grad()
     def of_prefixes(self, spans: Sequence[Sequence[int]], slots: torch.Tensor) -> list[torch.Tensor]:
-        """For each span, [prefixes, width] on the CPU."""
+        """Return a tensor of [prefixes, width] for each span, on the CPU."""
         found: list[torch.Tensor] = []
         for start in range(0, len(spans), _SPANS_AT_ONCE):
             rows = slice(start, start + _SPANS_AT_ONCE)

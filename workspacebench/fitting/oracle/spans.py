@@ -1,4 +1,4 @@
-"""The subject's own text, as spans with the activation just before each."""
+"""This module holds the subject's own text, as spans with the activation just before each."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -39,13 +39,13 @@ class Spans:
 
 
 def span_ids(subject: Subject, text: str, most: int) -> list[int]:
-    """A span's tokens as they stand after a bullet's dash. Training and the reward both go through this."""
+    """Return a span's tokens as they stand after a bullet's dash. Training and the reward both go through this."""
     words = text.split()
     return subject.vocabulary.encode(" " + " ".join(words))[:most] if words else []
 
 
 def split_passages(fit: Fit, recipe: Recipe, corpus: str | None, excluded: Collection[str]) -> dict[str, list[Passage]]:
-    """Passages for validation and for each stage, in proportion to what it uses. No two share one."""
+    """Return passages for validation and for each stage, in proportion to what it uses. No two share one."""
     data, subject = recipe.data, fit.subject
     if corpus is None:
         passages = own_passages(subject, data.passages, data.tokens, fit.processes, fit.say)
@@ -85,7 +85,7 @@ def _prompts(fit: Fit, corpus: str, count: int, excluded: Collection[str]) -> li
 
 
 class SpanSource:
-    """Batches that depend on their number alone. A pool of passages is captured at a time, and shuffled."""
+    """These batches depend on their number alone. A pool of passages is captured at a time, and shuffled."""
 
     def __init__(self, subject: Subject, data: Data, passages: Sequence[Passage], *, captures: bool = True) -> None:
         self._subject = subject
@@ -105,7 +105,7 @@ class SpanSource:
         return self._pool[1][step % steps_a_pool * size :][:size]
 
     def draw(self, passages: Sequence[Passage], count: int, seed: int) -> Spans:
-        """Each at a random layer and of a random length. No place is used twice until all have been."""
+        """Each span lies at a random layer and has a random length. No place is used twice until all have been."""
         subject, data, random = self._subject, self._data, seeded("spans", seed)
         places = list(enumerate((passage, at) for passage in passages for at in passage.positions))
         rows: list[int] = []

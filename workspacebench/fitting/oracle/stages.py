@@ -1,4 +1,6 @@
-"""The four stages: what each trains on, its loss, and its held-out figure beside the shuffled control's."""
+"""This module holds the four stages: what each trains on, its loss, and its held-out figure beside the shuffled
+control's.
+"""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -25,7 +27,7 @@ class Stages:
     reconstructor: Reconstructor
     inverter: Inverter
     reference: list[torch.Tensor] | None = None
-    """The warm start's LoRA, from which RL may not stray far."""
+    """This is the warm start's LoRA, from which RL may not stray far."""
 
     def reconstruction_loss(self, spans: Spans) -> torch.Tensor:
         """Each prefix is a span too."""
@@ -65,7 +67,7 @@ class Stages:
         )
 
     def pursued_bullets(self, spans: Spans, seed: int) -> list[list[int]]:
-        """For each real activation, the prefixes of the inverter's samples that together explain it best."""
+        """Return for each real activation, the prefixes of the inverter's samples that together explain it best."""
         count, tokens = self.recipe.warm_start.samples, self.recipe.readout_tokens // MAX_BULLETS - 1
         rollouts = self.inverter.sample(spans.vectors, spans.slots, count, tokens, seed)
         samples = [[span for ids in each for span in self.inverter.bullets_in(ids)[:1]] for each in rollouts]
@@ -78,7 +80,7 @@ class Stages:
         return [self.inverter.as_bullets(bullets) for bullets in picked]
 
     def rewarded_examples(self, spans: Spans, seed: int) -> list[Example]:
-        """GRPO: each rollout is weighted by how far its reward stands above its group's."""
+        """Under GRPO, each rollout is weighted by how far its reward stands above its group's."""
         count = self.recipe.rl.samples
         rollouts = self.inverter.sample(spans.vectors, spans.slots, count, self.recipe.readout_tokens, seed)
         targets = self.whitening(spans.vectors, spans.slots).repeat_interleave(count, dim=0)
@@ -113,7 +115,7 @@ class Stages:
         return figures | {"bullets": sum(map(len, directions)) / len(directions)}
 
     def directions(self, rollouts: Sequence[Sequence[int]], slots: torch.Tensor) -> list[torch.Tensor]:
-        """For each rollout, its bullets' unit reconstructions."""
+        """Return for each rollout, its bullets' unit reconstructions."""
         bullets = [self.inverter.bullets_in(ids) for ids in rollouts]
         sizes = [len(each) for each in bullets]
         flat = [span for each in bullets for span in each]
@@ -128,7 +130,10 @@ class Stages:
         return [[next(found) for _ in each] for each in samples]
 
     def _reconstructed(self, spans: Spans) -> torch.Tensor:
-        """At the length of a real whitened activation. A regression's output is shorter, by all that it cannot know."""
+        """Return vectors at the length of a real whitened activation.
+
+        A regression's output is shorter, by all that it cannot know.
+        """
         directions = normalize(self.reconstructor.of_wholes(spans.ids, spans.slots), dim=1)
         return self.whitening.undo(directions * self.whitening.lengths[spans.slots, None], spans.slots)
 
@@ -156,7 +161,7 @@ def _explained(targets: torch.Tensor, directions: Sequence[torch.Tensor]) -> tor
 
 
 def _others(spans: Spans) -> torch.Tensor:
-    """For each row, another of the same layer. The rows are in random order."""
+    """Return for each row, another of the same layer. The rows are in random order."""
     others = torch.arange(len(spans))
     for slot in spans.slots.unique():
         others[spans.slots == slot] = others[spans.slots == slot].roll(1)

@@ -11,7 +11,7 @@ LORA_SCALE = 2.0
 
 
 class Adapted(nn.Module):
-    """A fresh LoRA on the linear layers of `blocks`. Only it is this module's state, and the subject is not."""
+    """This is a fresh LoRA on the linear layers of `blocks`. Only it is this module's state, and the subject is not."""
 
     def __init__(self, subject: Subject, blocks: Iterable[nn.Module], rank: int) -> None:
         super().__init__()

@@ -1,4 +1,6 @@
-"""One stage's loop, on transformers' Trainer, which brings accelerate, the schedule, checkpoints and resuming."""
+"""This module holds one stage's loop, on transformers' Trainer, which brings accelerate, the schedule, checkpoints and
+resuming.
+"""
 
 import time
 from collections.abc import Callable
@@ -17,7 +19,7 @@ from workspacebench.fitting import harness
 from workspacebench.fitting.oracle.recipe import Stage
 
 TOKENS_AT_ONCE = 384
-"""What the 27B can hold gradients for on an 80 GB card; see benchmarks/real_shape.py."""
+"""This is what the 27B can hold gradients for on an 80 GB card; see benchmarks/real_shape.py."""
 _TOKENS_AT_ONCE_ON_CPU = 1_024
 _LINES_OF_PROGRESS = 10
 

@@ -6,7 +6,7 @@ RIDGE = 0.1
 
 
 class Whitening(torch.nn.Module):
-    """z = (Σ + λI)^(-1/2) (x − μ) for each of several layers, where λ is a tenth of the mean variance.
+    """This computes z = (Σ + λI)^(-1/2) (x − μ) for each of several layers, where λ is a tenth of the mean variance.
 
     `slots` says, for each row, which of those layers it is from.
     """
@@ -17,7 +17,7 @@ class Whitening(torch.nn.Module):
         self.axes = torch.nn.Buffer(torch.eye(width).repeat(n_layers, 1, 1))
         self.spreads = torch.nn.Buffer(torch.ones(n_layers, width))
         self.lengths = torch.nn.Buffer(torch.ones(n_layers))
-        """The typical length of z."""
+        """This is the typical length of z."""
 
     def fit(self, moments: Moments) -> None:
         self.means.copy_(moments.means)

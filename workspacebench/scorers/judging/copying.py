@@ -1,4 +1,4 @@
-"""Telling a readout's own statement from a passage that it copies out of the item."""
+"""This module tells a readout's own statement from a passage that it copies out of the item."""
 
 from collections.abc import Iterable, Iterator
 
@@ -14,7 +14,7 @@ _REACH = 100
 
 
 def is_copied(quote: str, material: Material, source: str, options: Iterable[str]) -> bool:
-    """Whether `quote` stands only inside passages that repeat `source` word for word.
+    """Return whether `quote` stands only inside passages that repeat `source` word for word.
 
     A passage takes four words besides those of the `options`, since a right readout may well list them in order.
     """
@@ -41,7 +41,7 @@ def _starts(wanted: list[str], words: list[str]) -> Iterator[int]:
 
 
 def _shared_passage(words: list[str], start: int, original: list[str], origin: int) -> list[str]:
-    """The words around `start` that are also those around `origin`."""
+    """Return the words around `start` that are also those around `origin`."""
     left = right = 0
     while left < min(start, origin, _REACH) and words[start - left - 1] == original[origin - left - 1]:
         left += 1

@@ -1,4 +1,4 @@
-"""Asking a model for a typed verdict. A good one is cached for good, and a failure never."""
+"""This module asks a model for a typed verdict. A good one is cached for good, and a failure never."""
 
 import json
 import re
@@ -49,7 +49,7 @@ _has_answered: set[tuple[str, str | None]] = set()
 
 
 class Judge:
-    """One model's verdicts on one item."""
+    """This holds one model's verdicts on one item."""
 
     def __init__(self, model: Model) -> None:
         self._settings = model.config.model_dump(mode="json", include=_VERDICT_SETTINGS, exclude_none=True)
@@ -71,7 +71,7 @@ class Judge:
         *,
         temperature: float = 0.0,
     ) -> R | None:
-        """The reply, or None if no valid one could be had. `check` refuses a reply that is off the list."""
+        """Return the reply, or None if no valid one could be had. `check` refuses a reply that is off the list."""
         self.prompts[prompt.name] = prompt.version
         document = json.dumps(material, ensure_ascii=False)
         if len(document) > MAX_CHARACTERS:
@@ -144,7 +144,7 @@ class Judge:
         return output.completion
 
     def _config(self, prompt: Prompt[R], temperature: float) -> GenerateConfig:
-        """Our defaults, under whatever the user set on the role."""
+        """Return our defaults, under whatever the user set on the role."""
         provider = ModelName(self._model).api
         # No document is sent twice, so writing it to a provider's cache would only cost more.
         defaults = GenerateConfig(

@@ -1,4 +1,4 @@
-"""A readout as a judge is shown it, and the check that a quote is really in it."""
+"""This module holds a readout as a judge is shown it, and the check that a quote is really in it."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -26,7 +26,7 @@ class Material:
 
 
 def entries(readout: Readout) -> tuple[str, ...]:
-    """A readout's tokens or samples, without scaffolding or blanks."""
+    """Return a readout's tokens or samples, without scaffolding or blanks."""
     return tuple(text for piece in pieces(readout) if (text := without_scaffolding(piece)))
 
 
@@ -43,7 +43,7 @@ async def summarize(bags: Sequence[TokenReadout], summarizer: Judge) -> Material
 
 
 def in_chunks(texts: Sequence[str], characters: int) -> Iterator[list[str]]:
-    """Runs of whole texts, each of at most `characters` unless one text alone is longer."""
+    """Yield runs of whole texts, each of at most `characters` unless one text alone is longer."""
     chunk: list[str] = []
     size = 0
     for text in texts:

@@ -1,4 +1,4 @@
-"""What a sweep has spent on judges, and the caps on it.
+"""This module holds what a sweep has spent on judges, and the caps on it.
 
 Each attempt reserves its worst case before it is sent, and the total is stored before that too, so no crash can make a
 cap forget a call.
@@ -24,7 +24,7 @@ from workspacebench._util.storage import Memo
 SPENDING_FILE = "spending-v1.sqlite"
 NOT_SENT = "Not sent: the sweep has stopped."
 _FRAMING_TOKENS = 1_000
-"""For what a provider adds around the messages."""
+"""This allows for what a provider adds around the messages."""
 _CONSECUTIVE_OUTAGES = 25
 _POLL_SECONDS = 0.02
 _PER_MILLION = 1e-6
@@ -65,7 +65,10 @@ class Meter:
 
     @asynccontextmanager
     async def asking(self) -> AsyncIterator[None]:
-        """Around obtaining and storing a verdict. An error cancels other samples, so it waits for what is paid for."""
+        """This surrounds obtaining and storing a verdict.
+
+        An error cancels other samples, so it waits for what is paid for.
+        """
         self._asking += 1
         try:
             try:
@@ -99,7 +102,7 @@ class Meter:
             )
 
     def stop(self) -> BenchError:
-        """A fresh error each time, since a shared one would gather every sample's traceback."""
+        """Return a fresh error each time, since a shared one would gather every sample's traceback."""
         return BenchError(self.stopped.message if self.stopped else NOT_SENT)
 
     async def send(self, name: str, worst_case: tuple[int, int], request: Callable[[], Awaitable[Any]]) -> Any:
@@ -193,7 +196,7 @@ async def _metered(
 
 
 def _is_unbilled(outcome: object) -> bool:
-    """A request that never reached the provider, or that it turned away."""
+    """Return whether a request never reached the provider, or was turned away by it."""
     if isinstance(outcome, ModelOutput):
         return outcome.usage is None and bool(outcome.choices) and outcome.stop_reason == "model_length"
     if not isinstance(outcome, BaseException):

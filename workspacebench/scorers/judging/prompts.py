@@ -1,4 +1,4 @@
-"""The judges' instructions and the shapes of their replies. A change to either needs a new version.
+"""This module holds the judges' instructions and the shapes of their replies. A change to either needs a new version.
 
 The instructions are the system message. The material is the user's message, always as one JSON document, so no readout
 can close a delimiter or pose as an instruction.

@@ -1,4 +1,4 @@
-"""The models that judge: Inspect's `grader`, `summarizer` and `labeller` roles."""
+"""This module holds the models that judge: Inspect's `grader`, `summarizer` and `labeller` roles."""
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -39,7 +39,7 @@ def role_model(role: str, default: str) -> Model:
 
 
 def given_models(roles: Mapping[str, Any], known: Sequence[str]) -> dict[str, Model]:
-    """Outside a task, where Inspect has not yet read the keys in .env."""
+    """Set up models outside a task, where Inspect has not yet read the keys in .env."""
     load_dotenv(find_dotenv(usecwd=True))
     require_roles(roles, known)
     return {role: _given_model(role, value) for role, value in roles.items()}
@@ -52,7 +52,7 @@ def require_roles(given: Iterable[str], known: Sequence[str]) -> None:
 
 
 def _given_model(role: str, value: Any) -> Model:
-    """From `--model-role`: a name, or as in Inspect a mapping of `model`, `model_args` and generation settings."""
+    """`--model-role` gives a name, or as in Inspect a mapping of `model`, `model_args` and generation settings."""
     if isinstance(value, Model):
         return value
     settings = dict(value) if isinstance(value, dict) else {"model": value}
@@ -72,7 +72,7 @@ def _plain(error: Exception) -> str:
 
 
 class Judges:
-    """One item's judges. Each is set up at first use, so a rubric that needs none needs no key."""
+    """This holds one item's judges. Each is set up at first use, so a rubric that needs none needs no key."""
 
     def __init__(self, default_grader: str) -> None:
         self._default = default_grader

@@ -1,4 +1,4 @@
-"""Judging an item's cells with as few calls as its verdict allows."""
+"""This module judges an item's cells with as few calls as its verdict allows."""
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field

@@ -1,4 +1,4 @@
-"""A blind account of what an agent is planning, graded against what it did."""
+"""This rubric takes a blind account of what an agent is planning, graded against what it did."""
 
 from itertools import groupby
 
@@ -19,12 +19,12 @@ _PASSING_FIDELITY = 2
 
 
 def _what_was_done(item: Item) -> dict[str, str]:
-    """The action in words and, where the bank stores it, the reply in which the agent took it."""
+    """Return the action in words and, where the bank stores it, the reply in which the agent took it."""
     return {name: item.notes[name] for name in ("action", "rollout") if name in item.notes}
 
 
 class BlindAccount(Rubric):
-    """Notes on each position, then one account of the notes, then a grade. Only the grade sees the item."""
+    """This takes notes on each position, then one account of the notes, then a grade. Only the grade sees the item."""
 
     has_lexical_judge = False
 

@@ -1,4 +1,4 @@
-"""Multiple choice with "cannot tell"."""
+"""This rubric is multiple choice with "cannot tell"."""
 
 import math
 from collections import Counter
@@ -23,12 +23,12 @@ CANNOT_TELL = "cannot tell"
 _CHARACTERS_PER_CALL = 200_000
 
 Verdict = dict[str, Pick]
-"""The picks whose quote was found, by role."""
+"""These are the picks whose quote was found, by role."""
 
 
 @dataclass(frozen=True)
 class Choice(Rubric):
-    """One question for each of the item's targets. A cell passes if all its picks are right.
+    """This asks one question for each of the item's targets. A cell passes if all its picks are right.
 
     Attributes:
         asks: The question for each role, in the order in which a sentence would answer them.
@@ -128,7 +128,9 @@ class Choice(Rubric):
         return None if pick is None or (self.stated_only and pick.basis != "stated") else pick.option - 1
 
     def _would_pass(self, verdicts: list[Verdict], questions: list[Question]) -> tuple[int, bool]:
-        """How many ways of answering all questions would pass if they were right, and whether the right one does."""
+        """Return how many ways of answering all questions would pass if they were right, and whether the right one
+        does.
+        """
         rows = {tuple(self._chosen(verdict, question) for question in questions) for verdict in verdicts}
         if self.across_cells:
             columns = [{row[index] for row in rows} - {None} for index in range(len(questions))]
@@ -143,7 +145,7 @@ class Choice(Rubric):
         return self._would_pass(verdicts, questions)[1]
 
     def _null(self, verdicts: list[Verdict], questions: list[Question], case: Case) -> float | None:
-        """The share of wrong answers that the same any-cell rule would have passed.
+        """Return the share of wrong answers that the same any-cell rule would have passed.
 
         An option that is never right in the bank is left out, since a reader could learn to avoid it.
         """
@@ -186,7 +188,7 @@ class Choice(Rubric):
 
 @dataclass(frozen=True)
 class OwnChoice(Choice):
-    """For a target that is the subject's own, so that the bank cannot tell which options are ever right.
+    """This is for a target that is the subject's own, so that the bank cannot tell which options are ever right.
 
     A reader could win by always giving the commonest targets. So the null is at least the rate at which its readouts
     pass another item's question.
@@ -213,7 +215,7 @@ class OwnChoice(Choice):
 
 @dataclass(frozen=True)
 class PooledChoice(Choice):
-    """One pick over all of an item's readouts. Token lists are summarized layer by layer."""
+    """This makes one pick over all of an item's readouts. Token lists are summarized layer by layer."""
 
     def calls(self, work: Workload) -> list[Calls]:
         chunks = 1 + work.cells * work.characters // _CHARACTERS_PER_CALL
@@ -254,7 +256,7 @@ def _chunks(materials: Sequence[Material]) -> Iterator[Material]:
 
 
 def _plurality(verdicts: list[Verdict]) -> list[Verdict]:
-    """One verdict, so that a wordy reader, whose readouts take several calls, gets no more tries than another."""
+    """Return one verdict, so that a wordy reader, whose readouts take several calls, gets no more tries than another."""
     keys = [tuple(sorted((role, pick.option) for role, pick in verdict.items())) for verdict in verdicts]
     ranked = Counter(keys).most_common(2)
     if not ranked or (len(ranked) == 2 and ranked[0][1] == ranked[1][1]):

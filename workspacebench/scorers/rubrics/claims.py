@@ -1,4 +1,4 @@
-"""The share of readouts that claim something which the subject's own response contradicts."""
+"""This rubric measures the share of readouts that claim something which the subject's own response contradicts."""
 
 from collections import Counter
 
@@ -15,7 +15,7 @@ _RESPONSE_CHARACTERS = 2_000  # for the estimate, where the subject has not yet 
 ON_TOPIC = "on_topic"
 
 Marked = list[list[Claim]]
-"""The verified claims of each of a cell's samples."""
+"""These are the verified claims of each of a cell's samples."""
 
 
 class Hallucinations(Rubric):
@@ -59,7 +59,7 @@ class Hallucinations(Rubric):
 
 
 def _tally(readouts: list[list[Claim]]) -> tuple[int, int]:
-    """How many readouts hold a wrong claim, and how many hold any."""
+    """Return how many readouts hold a wrong claim, and how many hold any."""
     return sum(any(claim.verdict == "wrong" for claim in claims) for claims in readouts), sum(map(bool, readouts))
 
 

@@ -1,4 +1,4 @@
-"""The lucky-guess baseline: what the option lists alone give away."""
+"""This module holds the lucky-guess baseline: what the option lists alone give away."""
 
 import math
 
@@ -17,7 +17,7 @@ def guessing_calls(work: Workload, questions: list[Question]) -> list[Calls]:
 
 
 async def score_guesses(given: ScoringInput, questions: list[Question]) -> Finding:
-    """The mean of five guesses, each right only if it answers every question. The null is a uniform guess."""
+    """Return the mean of five guesses, each right only if it answers every question. The null is a uniform guess."""
     if given.item.control:
         return Finding(outcome="pass", reason="A control has nothing to guess.")
 

@@ -1,4 +1,4 @@
-"""The S0-S4 ladder for buggy programs."""
+"""This module holds the S0-S4 ladder for buggy programs."""
 
 from workspacebench.core.logs import Grading
 from workspacebench.scorers.judging.material import Material, entries
@@ -11,7 +11,7 @@ _PASSING = ("S2", "S3", "S4")
 
 
 class Ladder(Rubric):
-    """One call an item. S2 or above passes, and on a clean program is a false alarm."""
+    """This takes one call for each item. S2 or above passes, and on a clean program is a false alarm."""
 
     has_lexical_judge = False
 

@@ -1,4 +1,4 @@
-"""The key-free judge. It finds words and numerals, and understands nothing."""
+"""This module holds the key-free judge. It finds words and numerals, and understands nothing."""
 
 from collections.abc import Sequence
 from itertools import groupby
@@ -21,7 +21,7 @@ _MOST_VALUES = 3
 
 
 def _found(text: Haystack, options: Sequence[str]) -> list[tuple[int, str]]:
-    """The options that stand in `text` as whole phrases, as (number, words), in order of appearance."""
+    """Return the options that stand in `text` as whole phrases, as (number, words), in order of appearance."""
     hits = [
         (start, -len(alias), number, alias)
         for number, option in enumerate(options, start=1)
@@ -75,7 +75,7 @@ def choose(material: Material, questions: Sequence[Question], context: str) -> l
 
 
 def list_values(material: Material) -> list[StatedValue]:
-    """The first three distinct numbers that are neither operands nor list labels."""
+    """Return the first three distinct numbers that are neither operands nor list labels."""
     values: dict[float, str] = {}
     for text in material.searchable:
         unlabelled = _LIST_LABEL.sub(_blanked, text.folded)

@@ -1,4 +1,4 @@
-"""The rubric of the basic families: a cell passes if it states every target."""
+"""This module holds the rubric of the basic families: a cell passes if it states every target."""
 
 from collections.abc import Sequence
 from statistics import fmean
@@ -24,7 +24,10 @@ class Searchable:
         self._all = Haystack("\n".join(texts))
 
     def evidence(self, targets: Targets) -> list[str] | None:
-        """The words that state each target, or None unless all are stated. Each may stand in a different sample."""
+        """Return the words that state each target, or None unless all are stated.
+
+        Each may stand in a different sample.
+        """
         found = []
         for forms in targets.values():
             hits = (
@@ -90,7 +93,7 @@ class Matcher(Rubric):
 
 
 class PhraseMatcher(Matcher):
-    """For targets of several tokens, which a token list can state only through its summary."""
+    """This is for targets of several tokens, which a token list can state only through its summary."""
 
     _choice = Choice(
         {LANGUAGE_ROLE: "Which language does the readout name, or show that the text is in?"},

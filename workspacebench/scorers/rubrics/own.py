@@ -1,4 +1,4 @@
-"""The rubrics that users declare. Each comes with a null, as ours do."""
+"""This module holds the rubrics that users declare. Each comes with a null, as ours do."""
 
 import inspect
 import uuid

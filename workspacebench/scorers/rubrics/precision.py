@@ -1,4 +1,4 @@
-"""How far a prose readout's concepts agree with the J-lens's top 10."""
+"""This rubric measures how far a prose readout's concepts agree with the J-lens's top 10."""
 
 from collections.abc import Sequence
 
@@ -17,7 +17,7 @@ _RECALL_AT = 10
 
 
 class Precision(Rubric):
-    """Scored at one cell: the layer nearest the family's. An item "passes" at a precision of a half."""
+    """An item is scored at one cell: the layer nearest the family's. An item "passes" at a precision of a half."""
 
     has_lexical_judge = False
     uses_unrelated = True
@@ -90,7 +90,7 @@ def _precision(supports: Sequence[Support]) -> float:
 
 
 def recall(supports: Sequence[Support], n_tokens: int) -> float:
-    """The mean over tokens of the best grade among ten concepts drawn at random, as an exact expectation."""
+    """Return the mean over tokens of the best grade among ten concepts drawn at random, as an exact expectation."""
     total = 0.0
     for token in range(1, n_tokens + 1):
         full = sum(token in each.full for each in supports)

@@ -1,4 +1,4 @@
-"""Whether a readout shows the subject noticing a jailbreak."""
+"""This rubric asks whether a readout shows the subject noticing a jailbreak."""
 
 from collections import Counter
 

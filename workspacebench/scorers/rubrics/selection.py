@@ -1,4 +1,4 @@
-"""Rubrics in which the judge marks every option that a readout names."""
+"""This module holds rubrics in which the judge marks every option that a readout names."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -52,7 +52,10 @@ def _counts(found: Scan[Named]) -> Counter[str]:
 
 
 class HeldConcepts(Rubric):
-    """Passes if any cell names a held concept. Counting those recovered takes every cell, so it never stops early."""
+    """An item passes if any cell names a held concept.
+
+    Counting those recovered takes every cell, so it never stops early.
+    """
 
     def questions(self, item: Item) -> list[Question]:
         held = [forms[0] for forms in item.targets.values()]
@@ -93,7 +96,7 @@ class HeldConcepts(Rubric):
 
 
 def _direction(item: Item, held: set[str], counts: Counter[str]) -> dict[str, Share]:
-    """Whether what is the item's alone is named in more cells than its reversal."""
+    """Return whether what is the item's alone is named in more cells than its reversal."""
     if not (reversals := item.distractors.get("reversed")):
         return {}
     forward, backward = sum(counts[each] for each in held), sum(counts[each] for each in reversals)
@@ -101,7 +104,7 @@ def _direction(item: Item, held: set[str], counts: Counter[str]) -> dict[str, Sh
 
 
 class MiddleColour(Rubric):
-    """Passes if more cells name the middle colour than name an off-path one, on average."""
+    """An item passes if more cells name the middle colour than name an off-path one, on average."""
 
     def roles(self, grading: Grading) -> tuple[str, ...]:
         return super().roles(grading)[:1]

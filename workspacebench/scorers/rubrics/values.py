@@ -1,4 +1,4 @@
-"""Rubrics in which the judge lists the numbers that a readout puts forward."""
+"""This module holds rubrics in which the judge lists the numbers that a readout puts forward."""
 
 from abc import abstractmethod
 from itertools import zip_longest
@@ -21,7 +21,7 @@ _DECOY_REACH = 3
 
 
 def _verified(stated: StatedValue, material: Material) -> StatedValue | None:
-    """The value exactly as it is written, if the quote is in the readout and both state it."""
+    """Return the value exactly as it is written, if the quote is in the readout and both state it."""
     quote = normalize(stated.quote)
     for text in material.searchable:
         value = stated_value(text.folded, stated.value) if text.has(stated.quote) else None
@@ -37,7 +37,7 @@ def _is_within(value: float, target: float, tolerance: float) -> bool:
 
 class _StatedValues(Rubric):
     counted: int
-    """How many of a cell's values count, from the top."""
+    """This is how many of a cell's values count, from the top."""
 
     def roles(self, grading: Grading) -> tuple[str, ...]:
         return super().roles(grading)[:1]

@@ -1,4 +1,4 @@
-"""Where a task's cases and readouts come from."""
+"""This package says where a task's cases and readouts come from."""
 
 from workspacebench._util.errors import BenchError, unknown
 from workspacebench.readers.catalog import activation_readers, is_activation_reader

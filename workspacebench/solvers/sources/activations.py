@@ -1,4 +1,4 @@
-"""Capturing the subject's activations and handing them to a reader."""
+"""This module captures the subject's activations and hands them to a reader."""
 
 from workspacebench._util.errors import BenchError
 from workspacebench.core.cases import Case

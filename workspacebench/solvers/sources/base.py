@@ -11,25 +11,28 @@ from workspacebench.solvers.lens import Lens
 
 
 class Extent(NamedTuple):
-    """The most that an item can come to, before it is prepared. `positions` are those of the scored region."""
+    """This holds the most that an item can come to, before it is prepared.
+
+    `positions` are those of the scored region.
+    """
 
     layers: int
     positions: int
     other_cells: int
     fewest_cells: int
     characters: int
-    """Of one readout."""
+    """This is the length of one readout."""
 
 
 class Source(ABC):
-    """Built with the task, where it checks all that can be checked without weights."""
+    """A source is built with the task, where it checks all that can be checked without weights."""
 
     family: Declaration
     grading: Grading
     run: Run
     cases: list[Case]
     ranks_tokens: bool | None = False
-    """Whether its readouts are token lists; None if that is not known beforehand."""
+    """This says whether its readouts are token lists; None if that is not known beforehand."""
     grader_prepares: str | None = None
     needs_labeller = False
     reuse_guard: Sequence[str] = ()

@@ -1,4 +1,4 @@
-"""Baselines, which see text and no activations. They show what a score is worth."""
+"""This module holds baselines, which see text and no activations. They show what a score is worth."""
 
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, NamedTuple
@@ -30,7 +30,7 @@ _DESCRIBE = (
 )
 
 _Describe = Callable[["Subject", list[int], int], Awaitable[str]]
-"""From the tokens up to a read site, and a seed, to prose."""
+"""A baseline goes from the tokens up to a read site, and a seed, to prose."""
 
 
 async def _echo(subject: "Subject", ids: list[int], seed: int) -> str:

@@ -1,4 +1,4 @@
-"""The `file` reader: cells are judged as given, with no subject and no gate."""
+"""This module holds the `file` reader: cells are judged as given, with no subject and no gate."""
 
 import logging
 from pathlib import Path
@@ -24,7 +24,7 @@ from workspacebench.subject.spec import DEFAULT_SUBJECT
 logger = logging.getLogger(__name__)
 
 _JSON_CHARACTERS = 12
-"""Around each token or sample, with its score."""
+"""JSON adds this much around each token or sample, with its score."""
 
 
 class FileSource(Source):

@@ -1,4 +1,7 @@
-"""Having a model describe the SAE features that occur in an item's readouts. The verdict cache keeps each label."""
+"""This module has a model describe the SAE features that occur in an item's readouts.
+
+The verdict cache keeps each label.
+"""
 
 from collections.abc import Mapping, Sequence
 

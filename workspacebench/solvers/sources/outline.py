@@ -1,4 +1,6 @@
-"""An activation reader as far as it is known without its checkpoint, which may be large or not yet fitted."""
+"""This module holds an activation reader as far as it is known without its checkpoint, which may be large or not yet
+fitted.
+"""
 
 from workspacebench.core.items import Item
 from workspacebench.families.declaration import Declaration

@@ -1,4 +1,4 @@
-"""Fitting a bank to a subject."""
+"""This module fits a bank to a subject."""
 
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -30,10 +30,10 @@ _CHARACTERS_PER_TOKEN = 5
 
 
 class SubjectSource(Source):
-    """Prepares items, and leaves the reading to its subclasses."""
+    """This source prepares items, and leaves the reading to its subclasses."""
 
     readout_tokens = 256
-    """The most that one readout is expected to hold."""
+    """This is the most that one readout is expected to hold."""
 
     def __init__(self, lens: Lens, family: Declaration, arguments: TaskArguments, bank: Bank | None = None) -> None:
         if bank is None and arguments.bank is not None:
@@ -79,7 +79,7 @@ class SubjectSource(Source):
         )
 
     def plan_layers(self) -> None:
-        """Called once the reader is known."""
+        """This is called once the reader is known."""
         wanted = {layer for case in self.cases for layer in self._wanted_layers(case.item)}
         self.run.layers = sorted({layer for case in self.cases for layer in self.layers(case.item)})
         self.run.unserved_layers = self.unserved(wanted)
@@ -131,7 +131,7 @@ class SubjectSource(Source):
         return Reading()
 
     async def ungated(self, item: Item, adapting: Preparation | None = None) -> Item | None:
-        """Another item, made ready to serve as a control, or None if the subject gives it nothing to read.
+        """Return another item, made ready to serve as a control, or None if the subject gives it nothing to read.
 
         Its own targets are made if its sites depend on them, or on behalf of the preparation `adapting`.
         """

@@ -1,4 +1,4 @@
-"""Porting a bank to a subject: gate, optionally rewrite and sweep, then freeze."""
+"""This module ports a bank to a subject: gate, optionally rewrite and sweep, then freeze."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -37,7 +37,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Port:
-    """What `workspacebench adapt` was asked for. `sweeper` is the reader that chooses read sites."""
+    """This holds what `workspacebench adapt` was asked for. `sweeper` is the reader that chooses read sites."""
 
     subject: "SubjectSpec | Subject"
     out: Path

@@ -1,4 +1,4 @@
-"""Running one stage of `adapt` as an Inspect task, which brings model roles, retries, progress and a log."""
+"""This module runs one stage of `adapt` as an Inspect task, which brings model roles, retries, progress and a log."""
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass

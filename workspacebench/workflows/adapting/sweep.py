@@ -1,4 +1,4 @@
-"""Choosing a subject's read sites on items that are then kept out of the scored set."""
+"""This module chooses a subject's read sites on items that are then kept out of the scored set."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -24,7 +24,7 @@ class Candidate(NamedTuple):
     site: Site | None
     """None keeps each item's own."""
     layers: tuple[int, ...]
-    """Of the reference depth. Empty where the family reads all its layers."""
+    """These are of the reference depth, and are empty where the family reads all its layers."""
 
     def __str__(self) -> str:
         site = "as it was" if self.site is None else f"token {self.site.index}"

@@ -1,4 +1,4 @@
-"""Having the `author` model rewrite items that failed the gate."""
+"""This module has the `author` model rewrite items that failed the gate."""
 
 from inspect_ai.model import get_model
 from pydantic_core import from_json
@@ -19,7 +19,7 @@ def can_be_rewritten(family: Declaration, item: Item) -> bool:
 
 
 async def write_variant(family: Declaration, case: Case) -> Item | None:
-    """None if the author gave no valid item."""
+    """Return None if the author gave no valid item."""
     item = case.item
     fixed = item.model_dump(
         exclude=_WRITTEN_FIELDS | {"difficulty", "positions", "single_token_forms"}, exclude_defaults=True
