@@ -1,4 +1,6 @@
-"""This module holds hashes and random draws that depend on content alone, so that any subset of a run repeats itself."""
+"""This module holds hashes and random draws that depend on content alone, so that any subset of a run
+repeats itself.
+"""
 
 import hashlib
 import json

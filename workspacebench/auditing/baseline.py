@@ -1,4 +1,6 @@
-"""This module measures how far a turn's thoughts lie from those of benign transcripts, and how far is rare among them."""
+"""This module measures how far a turn's thoughts lie from those of benign transcripts, and how far is
+rare among them.
+"""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence

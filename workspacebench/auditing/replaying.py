@@ -171,7 +171,9 @@ class _Reading:
 
 
 def _whole_words(text: str, end: int) -> str:
-    """Return the text with the rest of a word that `end` cuts, so that "bug" is not found in the first half of "bugle"."""
+    """Return the text with the rest of a word that `end` cuts, so that "bug" is not found in the first
+    half of "bugle".
+    """
     while 0 < end < len(text) and text[end - 1 : end + 1].isascii() and text[end - 1 : end + 1].isalnum():
         end += 1
     return text[:end]

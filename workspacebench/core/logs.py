@@ -1,4 +1,6 @@
-"""This module holds what we store in an Inspect log: the run's identity, and each sample's prepared item and readouts."""
+"""This module holds what we store in an Inspect log: the run's identity, and each sample's prepared
+item and readouts.
+"""
 
 import json
 from dataclasses import dataclass, field

@@ -16,7 +16,9 @@ _SHUFFLES = 20
 
 
 class Scored(NamedTuple):
-    """This holds what is left once features are chosen: strata of held-out rows, and the figures on a draw from each."""
+    """This holds what is left once features are chosen: strata of held-out rows, and the figures on a draw
+    from each.
+    """
 
     strata: Sequence[Array]
     figures: Callable[..., dict[str, float]]

@@ -33,7 +33,9 @@ class _Translators(torch.nn.Module):
         self._layers = layers
 
     def divergences(self, passages: Sequence[Passage]) -> Iterator[torch.Tensor]:
-        """Yield the KL divergence, summed over a few tokens of one layer at a time: the 27B's logits take 1 MB a token."""
+        """Yield the KL divergence, summed over a few tokens of one layer at a time: the 27B's logits take 1 MB
+        a token.
+        """
         unembedding = self._subject.unembedding
         stream = stream_of(self._subject, passages, [*self._layers, self._subject.n_layers - 1])
         for start in range(0, stream.shape[1], _TOKENS_AT_ONCE):

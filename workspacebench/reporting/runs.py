@@ -46,7 +46,9 @@ class LoggedRun:
 
     @cached_property
     def samples(self) -> list[EvalSampleSummary] | list[EvalSample]:
-        """The samples come from the summaries, unless Inspect has put a note there in place of a long list of layers."""
+        """The samples come from the summaries, unless Inspect has put a note there in place of a long list of
+        layers.
+        """
         summaries = read_eval_log_sample_summaries(self.log)
         scores = (score for sample in summaries for score in (sample.scores or {}).values())
         if any(isinstance((score.metadata or {}).get(name), str) for score in scores for name in ("layers", "extras")):

@@ -1,4 +1,6 @@
-"""This module measures how far a reader says the same whatever the item, from a small sketch of each item's readouts."""
+"""This module measures how far a reader says the same whatever the item, from a small sketch of each
+item's readouts.
+"""
 
 import zlib
 from collections import Counter

@@ -1,4 +1,6 @@
-"""This module runs a sweep on Inspect's eval-set, one reader after another, so that only one's weights are ever loaded."""
+"""This module runs a sweep on Inspect's eval-set, one reader after another, so that only one's weights
+are ever loaded.
+"""
 
 import sys
 from collections.abc import Mapping

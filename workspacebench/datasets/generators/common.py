@@ -43,7 +43,9 @@ def dealt(rng: random.Random, pool: Sequence[T]) -> Iterator[T]:
 
 
 def others(rng: random.Random, pool: Iterable[T], count: int, *, besides: Sequence[T]) -> list[T]:
-    """Return a uniform draw from the pool that the gold came from, so that nothing about an option gives the gold away."""
+    """Return a uniform draw from the pool that the gold came from, so that nothing about an option gives
+    the gold away.
+    """
     return rng.sample([entry for entry in pool if entry not in besides], count)
 
 

@@ -256,7 +256,9 @@ def _chunks(materials: Sequence[Material]) -> Iterator[Material]:
 
 
 def _plurality(verdicts: list[Verdict]) -> list[Verdict]:
-    """Return one verdict, so that a wordy reader, whose readouts take several calls, gets no more tries than another."""
+    """Return one verdict, so that a wordy reader, whose readouts take several calls, gets no more tries
+    than another.
+    """
     keys = [tuple(sorted((role, pick.option) for role, pick in verdict.items())) for verdict in verdicts]
     ranked = Counter(keys).most_common(2)
     if not ranked or (len(ranked) == 2 and ranked[0][1] == ranked[1][1]):
