@@ -192,3 +192,30 @@ def test_a_reader_that_cannot_be_hashed_is_never_reused(qwen, capsys):
     )
     assert sweep(reader, qwen)[0] != sweep(reader, qwen)[0]
     assert "holds a lock, which cannot be hashed" in capsys.readouterr().err
+
+
+def test_an_environment_variable_counts_if_the_code_names_it(monkeypatch):
+    function = defined("import os\ndef f(): return os.environ['LENS_SCALE']")
+    hashes = []
+    for name, value in (("LENS_SCALE", "1"), ("UNRELATED", "1"), ("LENS_SCALE", "2")):
+        monkeypatch.setenv(name, value)
+        hashes.append(content_hash(function))
+    assert hashes[0] == hashes[1] != hashes[2]
+
+
+def test_a_new_chat_template_on_a_loaded_model_is_used_and_counts(tiny):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(tiny("llama"))
+    subject = wb.Subject.from_model(transformers.AutoModelForCausalLM.from_pretrained(tiny("llama")), tokenizer)
+
+    def state():
+        (cell,) = wb.read("Hi", "logit", subject=subject, chat=True, layers=1, positions=-1)
+        return cell.position, subject.revision
+
+    position, revision = state()
+    tokenizer.chat_template = "Well. " + tokenizer.chat_template
+    assert state()[0] > position and state()[1] != revision
+
+
+def test_a_torch_module_without_read_is_refused_as_no_reader(tiny):
+    with pytest.raises(wb.BenchError, match="Linear is not a reader"):
+        wb.read("Hi", torch.nn.Linear(2, 2), subject=tiny("llama"))

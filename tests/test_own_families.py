@@ -155,3 +155,11 @@ def test_readouts_from_a_file_refuse_an_edited_sample():
 def test_an_item_names_layers_of_the_reference_or_of_the_subject(qwen, field, read):
     (log,) = inspect_ai.eval(wb.make_task(wb.Family("mine", [ITEMS[0] | field]), "logit", qwen, gate=False))
     assert [cell.layer for cell in stored_reading(log.samples[0].store).cells] == read
+
+
+@pytest.mark.parametrize("gather", [list, iter])
+def test_a_rubric_that_forgets_any_does_not_pass_every_item(tiny, gather):
+    items = [{"id": city, "prompt": f"{city} is in", "targets": city[::-1]} for city in ("Osaka", "Lyon")]
+    family = wb.Family("forgetful", items, rubric=wb.rubric(lambda texts, forms: gather([False])))
+    with pytest.raises(wb.BenchError, match="Return True or False"):
+        wb.evaluate("logit", family, subject=tiny("llama"), layers=1, gate=False)

@@ -1,6 +1,8 @@
 """This module holds what is printed for the user beside the results."""
 
+import sys
 from functools import cache
+from typing import Any
 
 import click
 from rich.console import Console
@@ -14,5 +16,7 @@ def say(finding: str) -> None:
 
 def console(*, stderr: bool = False) -> Console:
     """A pipe has no width, and rich would squeeze tables into 80 columns. A notebook is treated as a pipe."""
-    width = None if Console(stderr=stderr, force_jupyter=False).is_terminal else 200
-    return Console(stderr=stderr, highlight=False, markup=False, emoji=False, force_jupyter=False, width=width)
+    # A kernel asks for colour, which rich takes to mean a terminal that can redraw a line.
+    plain: dict[str, Any] = {"force_jupyter": False, "force_terminal": False if "ipykernel" in sys.modules else None}
+    width = None if Console(stderr=stderr, **plain).is_terminal else 200
+    return Console(stderr=stderr, highlight=False, markup=False, emoji=False, width=width, **plain)

@@ -225,6 +225,9 @@ class _Walk:
             return
         self.add((function.__code__, function.__defaults__, function.__kwdefaults__, vars(function)))
         names = sorted({name for code in _codes(function.__code__) for name in code.co_names})
+        if {"environ", "getenv"} & {*names}:
+            constants = (each for code in _codes(function.__code__) for each in code.co_consts if isinstance(each, str))
+            self.add([value for name in constants for key, value in os.environ.items() if key == name])
         enclosed = {}
         for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
             with suppress(ValueError):  # The variable has no value yet.

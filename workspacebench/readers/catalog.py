@@ -131,7 +131,8 @@ def _find(name: str) -> Any:
 
 
 def _build(name: str, factory: Any, subject: "Subject", options: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
-    if not callable(factory):
+    # A torch module can be called, but with vectors and not with a subject.
+    if not callable(factory) or (hasattr(factory, "state_dict") and not inspect.isclass(factory)):
         raise BenchError(f"{name} is not a reader. {_WHAT_A_READER_IS}")
     is_function = plugins.is_function_of_vectors(factory)
     parameters = list(inspect.signature(factory).parameters.values())[2 if is_function else 1 :]

@@ -210,7 +210,8 @@ class LoadedModel:
             ids = torch.tensor([self.tokenizer.encode("A short test")], device=self.device)
             logits = model(input_ids=ids, use_cache=False).logits.half()
         weights = sorted(model.state_dict().items())
-        return IN_MEMORY + _hash_or_unique(self.name, [weights, logits, len(self.tokenizer)])[:16]
+        rendering = (len(self.tokenizer), self.tokenizer.chat_template)
+        return IN_MEMORY + _hash_or_unique(self.name, [weights, logits, rendering])[:16]
 
     def load(self) -> Any:
         return self.skeleton

@@ -92,7 +92,7 @@ class Subject:
         self.max_tokens = min(MAX_PROMPT_TOKENS, getattr(config, "max_position_embeddings", MAX_PROMPT_TOKENS))
         self.blocks_path = _blocks_path(self.skeleton.get_decoder(), self.n_layers, self.name)
         self.vocabulary = Vocabulary(self.tokenizer)
-        self.renderer = Renderer(self.name, self.tokenizer, self.vocabulary, self.max_tokens)
+        self._set_up_renderer()
 
         self.capture_budget = Budget(2_048 if self.device.type == "cpu" else 16_384, "tokens")
         token_bytes, state_bytes = _cache_bytes(config, self.dtype)
@@ -109,6 +109,10 @@ class Subject:
         """These are the jobs of readers that were given by name, which tasks share."""
         self._release_reader: Callable[[], None] | None = None
         self._modules = [id(each) for each in self.skeleton.modules()]
+
+    def _set_up_renderer(self) -> None:
+        self._chat_template = self.tokenizer.chat_template
+        self.renderer = Renderer(self.name, self.tokenizer, self.vocabulary, self.max_tokens)
 
     def __repr__(self) -> str:
         return f"<Subject {self.name}: {self.n_layers} layers of width {self.width}, {self.dtype_name}, {self.device}>"
@@ -189,6 +193,8 @@ class Subject:
         """Take note of any training since the last call. A `SubjectSpec` has the same method."""
         if self.is_in_memory:
             vars(self.origin).pop("revision", None)
+            if self._chat_template != self.tokenizer.chat_template:
+                self._set_up_renderer()
             if self._modules != (modules := [id(each) for each in self.skeleton.modules()]):
                 # An adapter has been added or merged, say.
                 self._modules = modules

@@ -139,7 +139,7 @@ def _take_turn(turn: _Turn, sweep: Sweep, roles: dict[str, Model], log_dir: Path
         log_dir=str(log_dir),
         model=model,
         model_roles=dict(roles),
-        task_args=sweep.task_args,
+        task_args=sweep.task_args if any(isinstance(each, str) for each in tasks) else {},
         max_tasks=_FAMILIES_AT_ONCE,
         # Judges retry their own calls, and whatever else fails would only fail again.
         retry_attempts=1,

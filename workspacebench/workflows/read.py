@@ -39,7 +39,7 @@ def read(
     *,
     subject: "str | Path | Subject | None" = None,
     layers: Sequence[int] | int | None = None,
-    positions: Sequence[int] | EllipsisType | None = ...,
+    positions: Sequence[int] | int | EllipsisType | None = ...,
     chat: bool = False,
     **options: Any,
 ) -> Cells | Grids:
@@ -63,6 +63,8 @@ def read(
         require_text(each)
     if isinstance(positions, EllipsisType):
         positions = [-1] if isinstance(text, str) else None
+    elif isinstance(positions, int):
+        positions = [positions]
     opened = take_subject(subject_for(reader, subject), options).open()
 
     from workspacebench.readers.reading import read_job

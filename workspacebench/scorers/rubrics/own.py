@@ -2,7 +2,7 @@
 
 import inspect
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 
 from workspacebench._util.errors import BenchError, blaming
 from workspacebench._util.notices import say
@@ -65,10 +65,19 @@ class _AskedCell(Searchable):
     def evidence(self, targets: Targets) -> list[str] | None:
         """The evidence is the first text that passes alone, or else all of them."""
         texts = list(pieces(self.cell.readout))
+        if not all(self._holds(texts, forms) for forms in targets.values()):
+            return None
+        return [
+            next((text for text in texts if self._holds([text], forms)), " | ".join(texts))
+            for forms in targets.values()
+        ]
+
+    def _holds(self, texts: Sequence[str], forms: Sequence[str]) -> bool:
         with blaming("The family's rubric raised"):
-            if not all(self._rule(list(texts), list(forms)) for forms in targets.values()):
-                return None
-            return [
-                next((text for text in texts if self._rule([text], list(forms))), " | ".join(texts))
-                for forms in targets.values()
-            ]
+            verdict = self._rule(list(texts), list(forms))
+            # A list of False, or a generator, is itself true, and so would pass every item.
+            if isinstance(verdict, list | tuple | Iterator):
+                raise BenchError(
+                    f"The family's rubric returned a {type(verdict).__name__}. Return True or False, as any(...) does."
+                )
+            return bool(verdict)
