@@ -24,7 +24,7 @@ def test_the_notebook_trains_a_lens_scores_it_and_adds_a_family(tiny, monkeypatc
     rows = workspacebench.load_results("logs").to_pandas()
     assert sorted(zip(rows.family, rows.reader, strict=True)) == [
         (family, reader)
-        for family in ("basic_readout", "cities", "multihop")
+        for family in ("basic_readout", "multihop", "opposites")
         for reader in ("logit", "mine", "mine+shuffled")
     ]
     (grid,) = next(cell for cell in notebook.cells if cell.source.startswith("wb.read")).outputs
