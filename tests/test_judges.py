@@ -10,8 +10,8 @@ from tests.scripted_judge import Fault, Script, verdict_on
 from tests.test_rubrics import HELD
 from workspacebench._util.errors import BenchError
 from workspacebench._util.seeding import digest
-from workspacebench.scorers.judging.judge import instructions
 from workspacebench.scorers.judging.prompts import PROMPTS
+from workspacebench.scorers.judging.request import instructions
 from workspacebench.scorers.judging.roles import role_model
 from workspacebench.tasks.scorer import rubric
 

@@ -9,11 +9,12 @@ from typing import Any
 
 import click
 import yaml
-from inspect_ai.model import Model
+from inspect_ai.model import GenerateConfig, Model
 from inspect_ai.util import resource
 
 from workspacebench._util.assignments import parse_assignments
 from workspacebench._util.errors import BenchError
+from workspacebench._util.markup import visible_lines
 
 Generate = Callable[..., Awaitable[Any]]
 
@@ -42,7 +43,7 @@ def plain_errors(command: str | None = None) -> Iterator[None]:
         yield
     except BenchError as error:
         if (context := _inspect_command()) and command in (None, context.command.name):
-            raise click.ClickException(error.message) from error
+            raise click.ClickException(visible_lines(error.message)) from error
         raise
 
 
@@ -53,6 +54,31 @@ def wrap_attempts(model: Model, wrapper: Callable[[Generate], Generate]) -> None
     """
     if "generate" not in vars(model.api):
         vars(model.api)["generate"] = wrapper(model.api.generate)
+
+
+def send_once(model: Model) -> None:
+    """Stop the provider's SDK from repeating a failed request unseen. Inspect's own retries remain.
+
+    The SDKs of Anthropic and OpenAI repeat by default, and Inspect makes a new client when it renews a key.
+    """
+    if hasattr(client := getattr(model.api, "client", None), "max_retries"):
+        setattr(client, "max_retries", 0)  # noqa: B010
+
+
+def use_output_config(model: Model) -> None:
+    """Send Anthropic a reply's schema where its SDK does. Inspect still uses the deprecated `output_format`."""
+    build = getattr(model.api, "completion_config", None)
+    if build is None or "completion_config" in vars(model.api):
+        return
+
+    def moved(config: GenerateConfig) -> tuple[Any, ...]:
+        parameters, extra_body, headers, betas = build(config)
+        if (schema := extra_body.pop("output_format", None)) is not None:
+            parameters["output_config"] = {**parameters.get("output_config", {}), "format": schema}
+            betas = [each for each in betas if not each.startswith("structured-outputs")]
+        return parameters, extra_body, headers, betas
+
+    vars(model.api)["completion_config"] = moved
 
 
 def forget(model: Model) -> None:

@@ -16,6 +16,10 @@ def visible(text: str) -> str:
     return "".join(ascii(letter)[1:-1] if unicodedata.category(letter) in hidden else letter for letter in text)
 
 
+def visible_lines(text: str) -> str:
+    return "\n".join(map(visible, text.split("\n")))
+
+
 def _fence(text: str, shortest: int) -> str:
     return "`" * max([shortest, *(len(run) + 1 for run in re.findall("`+", text))])
 

@@ -7,11 +7,17 @@ from typing import Any
 import click
 from rich.console import Console
 
+from workspacebench._util.markup import visible_lines
+
+
+def warn(text: str) -> None:
+    click.echo(visible_lines(text), err=True)
+
 
 @cache
 def say(finding: str) -> None:
     """Tell the user once, however many tasks find the same."""
-    click.echo(finding, err=True)
+    warn(finding)
 
 
 def console(*, stderr: bool = False) -> Console:

@@ -126,15 +126,30 @@ class Memo:
         with self._guarded():
             self._database.execute("REPLACE INTO entries VALUES (?, ?)", (digest(key), shape.dump_json(value)))
 
+    def add(self, key: object, shape: TypeAdapter[T], value: T) -> bool:
+        """Store `value` unless the key has one, and return whether it was stored."""
+        with self._guarded():
+            entry = (digest(key), shape.dump_json(value))
+            return self._database.execute("INSERT OR IGNORE INTO entries VALUES (?, ?)", entry).rowcount == 1
+
+    def discard(self, key: object, shape: TypeAdapter[T], value: T) -> None:
+        """Remove the key if it still holds `value`."""
+        with self._guarded():
+            self._database.execute(
+                "DELETE FROM entries WHERE key = ? AND value = ?", (digest(key), shape.dump_json(value))
+            )
+
     @contextmanager
     def _guarded(self) -> Iterator[None]:
         try:
             with self._lock:
                 yield
         except (sqlite3.Error, OSError) as error:
-            hint = " WORKSPACEBENCH_CACHE moves the whole cache." if self._path.is_relative_to(cache_folder()) else ""
+            is_cache = self._path.is_relative_to(cache_folder())
+            way_out = "set WORKSPACEBENCH_CACHE to another folder" if is_cache else "use another folder"
             raise BenchError(
-                f"Cannot use {self._path}: {error}. Make room on its disk, or move a damaged file away.{hint}"
+                f"Cannot use {self._path} ({error}), so make room, make it writable, move it away if it is damaged, "
+                f"or {way_out}."
             ) from error
 
 

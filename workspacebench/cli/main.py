@@ -7,6 +7,7 @@ import json
 import os
 import pkgutil
 import shlex
+import signal
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -16,6 +17,7 @@ import click
 
 from workspacebench._util.assignments import parse_assignments
 from workspacebench._util.errors import RERUN, BenchError, unknown
+from workspacebench._util.markup import visible_lines
 from workspacebench.core.layers import parse_layers
 from workspacebench.subject.spec import DEFAULT_SUBJECT, SMALL_SUBJECT
 from workspacebench.workflows import fit as fitting
@@ -53,13 +55,30 @@ _EXISTING = click.Path(path_type=Path, exists=True)
 _WRITERS = {"html": "page:write_page", "markdown": "sheets:write_markdown", "csv": "sheets:write_csv"}
 
 
+def _judge_options(command: _Command) -> _Command:
+    options = (
+        click.option("--max-calls", type=click.IntRange(min=0), help="A cap on judge calls; for run, in --log-dir."),
+        click.option("--max-cost", type=click.FloatRange(min=0), metavar="USD", help="The same, in dollars."),
+        click.option("--model-cost-config", "cost_file", type=_FILE, help="Judges' prices, as YAML or JSON."),
+        click.option("--requests", type=_FILE, help="Call no judge, and write the pending requests here, as a batch."),
+        click.option("--replies", type=_FILE, multiple=True, help="Call no judge, and take answers from this file."),
+        _assignments("--model-role", "roles", help="grader, summarizer, notetaker or labeller, as ROLE=MODEL."),
+    )
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
 class _Commands(click.Group):
     def invoke(self, context: click.Context) -> Any:
         """A user's mistake, or a read or write that failed, needs a message and no traceback."""
         try:
             return super().invoke(context)
         except BenchError as error:
-            raise click.ClickException(error.message) from error
+            raise click.ClickException(visible_lines(error.message)) from error
+        except KeyboardInterrupt:
+            click.echo(f"Stopped by Ctrl-C. {RERUN}", err=True)
+            context.exit(128 + signal.SIGINT)
         except OSError as error:
             if error.errno in (None, errno.EPIPE):
                 raise
@@ -247,17 +266,28 @@ def adapt(**options: Any) -> None:
 @click.option("--items", type=click.IntRange(min=1), help="A seeded, stratified sample of this many a family.")
 @click.option("--keep", type=click.IntRange(min=1), help="Gate items in seeded order until this many are kept.")
 @click.option("--estimate", "only_estimate", is_flag=True, help="Print what it would take, and spend nothing.")
-@click.option("--max-calls", type=click.IntRange(min=0), help="A cap on all judge calls made in this --log-dir.")
-@click.option("--max-cost", type=click.FloatRange(min=0), metavar="USD", help="The same, in dollars.")
-@click.option("--model-cost-config", "cost_file", type=_FILE, help="Judges' prices, as YAML or JSON.")
+@_judge_options
 @_assignments("-T", "--task-args", "task_args", help="An argument of every task.")
-@_assignments("--model-role", "roles", help="grader, summarizer or labeller, as ROLE=MODEL.")
 @_assignments("-M", "--model-args", "model_args", help="For every reader, or as LABEL.NAME=VALUE for one.")
 def run(**options: Any) -> None:
     """Run readers on families, by default all. If it stops, rerun it; finished work is kept."""
     from workspacebench.cli.run import run_command
 
     run_command(**options)
+
+
+@main.command()
+@click.argument("rubrics", nargs=-1, metavar="[RUBRIC]...")
+@click.option("--split", type=click.Choice(["all", "dev", "held-out"], case_sensitive=False), default="all")
+@click.option("--mistakes", "lists_mistakes", is_flag=True, help="Also list the cases that the judge got wrong.")
+@_judge_options
+@_assignments("-T", "--task-args", "task_args", help="judge=lexical, or judging=digest.")
+@_as_json
+def calibrate(**options: Any) -> None:
+    """Measure a judge on readouts whose right verdict is known. A rubric is a judged family, or `summarizer`."""
+    from workspacebench.cli.calibrate import run_calibrate
+
+    run_calibrate(**options)
 
 
 @main.command()
@@ -274,7 +304,7 @@ def report(log_dir: Path, as_json: bool, compare: tuple[str, str] | None, **file
 
     built = build_report(log_dir, compare)
     if as_json:
-        click.echo(built.model_dump_json(indent=2))
+        click.echo(built.model_dump_json(indent=2, ensure_ascii=True))
     else:
         print_report(built)
     for kind, path in files.items():

@@ -7,6 +7,7 @@ from workspacebench._util.errors import BenchError
 from workspacebench._util.notices import console
 from workspacebench.cli.tables import print_report, table
 from workspacebench.reporting.report import build_report
+from workspacebench.reporting.undecided import require_decided
 from workspacebench.solvers.arguments import TaskArguments
 from workspacebench.workflows.estimate import Forecast, Forecasts, Range, estimate
 from workspacebench.workflows.evaluate import evaluate
@@ -24,7 +25,7 @@ def run_command(
     roles: dict[str, Any],
     model_args: dict[str, Any],
     cost_file: Path | None,
-    **caps: Any,
+    **judge_options: Any,
 ) -> None:
     for name, count in (("items", items), ("keep", keep)):
         if count is not None and task_args.setdefault(name, count) != count:
@@ -34,10 +35,13 @@ def run_command(
     shared: dict[str, Any] = task_args | {"subject": subject, "model_args": model_args, "model_roles": roles}
     if only_estimate:
         _print_estimate(estimate(readers, names, model_cost_config=cost_file, **shared))
-    else:
-        results = evaluate(readers, names, log_dir=log_dir, model_cost_config=cost_file, **caps, **shared)
-        # This call's logs count as the newest, even those that it found finished.
-        print_report(build_report([log_dir, *results.logs]))
+        return
+    results = evaluate(readers, names, log_dir=log_dir, model_cost_config=cost_file, **judge_options, **shared)
+    if results.pending_requests:
+        return
+    # This call's logs count as the newest, even those that it found finished.
+    print_report(report := build_report([log_dir, *results.logs]))
+    require_decided([each for each in report.scorings if each.logged.log.resolve() in results.logs])
 
 
 def _print_estimate(forecasts: Forecasts) -> None:
@@ -48,6 +52,9 @@ def _print_estimate(forecasts: Forecasts) -> None:
     if len(readers) > 1:
         rows += [_line("all", reader, [each for each in forecasts if each.reader == reader]) for reader in readers]
     out.print(table("Estimate", header, [*rows, _line("total", "", forecasts)]))
+    if any(each.calls.high for each in forecasts):
+        modes = [(mode, *_line("", "", each)[4:]) for mode, each in forecasts.by_mode.items()]
+        out.print(table("The total under each -T judging", ("mode", *header[4:]), modes))
     out.print(
         "The low end is one judged cell an item, or nothing where the gate may leave items out. The high end is every "
         "cell, which a reader that finds little comes close to. Cached verdicts cost nothing, and retries cost more. "

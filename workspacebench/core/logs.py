@@ -19,6 +19,8 @@ _CASE_KEY = "workspacebench:case"
 _READING_KEY = "workspacebench:readouts"
 _FACTS = TypeAdapter(FamilyFacts)
 
+Mode = Literal["cells", "digest"]
+
 LUCKY_GUESS = "lucky-guess"
 TEXT_BASELINES = ("prompt-only", LUCKY_GUESS, "echo", "continuation")
 
@@ -31,6 +33,12 @@ class Grading(BaseModel):
     scoring: Literal["matcher", "choice"] = "matcher"
     all_cells: bool = False
     guessing: bool = False
+    judging: Mode = "cells"
+
+    @property
+    def is_digest(self) -> bool:
+        """The lexical judge costs nothing, and so always reads every cell."""
+        return self.judging == "digest" and self.judge == "model"
 
 
 class Run(BaseModel):

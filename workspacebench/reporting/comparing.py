@@ -1,17 +1,18 @@
 """This module compares two readers on the same items, and two judges on the same readouts."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import combinations, product
 
 from pydantic import BaseModel
 
 from workspacebench._util.errors import BenchError, unknown
 from workspacebench.core.statistics import Estimate, Observation, cohens_kappa, rate
-from workspacebench.reporting.overall import interval, net_terms, score_terms, with_current_lenses
+from workspacebench.reporting.overall import in_one_mode, net_terms, score_terms, with_current_lenses
 from workspacebench.reporting.resampling import Term, resampled_mean
 from workspacebench.reporting.rows import Scoring, families_of
 from workspacebench.reporting.significance import LEVEL, holm, swap_test
-from workspacebench.scorers.metrics import Interval
+from workspacebench.scorers.metrics import Interval, reaching
 
 _Sides = tuple[list[Term], list[Term]]
 
@@ -71,17 +72,22 @@ class _Pair:
             if item in second.by_item and "gated_out" not in (result.outcome, second.by_item[item].outcome)
         ]
         self.sides = [[scoring.by_item[item] for item in items] for scoring in (first, second)]
-        self.scores = (score_terms(self.family, self.sides[0]), score_terms(self.family, self.sides[1]))
-        self.nets = (net_terms(self.sides[0]), net_terms(self.sides[1]))
+        self.undecided = sum(result.outcome == "undecided" for side in self.sides for result in side)
+        self.is_averaged = self.family.in_overall and not (first.row.is_too_undecided or second.row.is_too_undecided)
         self.on_topic = (first.row.on_topic, second.row.on_topic) if self.family.lower_is_better else None
         self.warnings = [
             f"{row.reader} on {row.family}: {warning}" for row in (first.row, second.row) for warning in row.warnings
         ]
 
+    def terms(self, *, is_net: bool, raised: int | None = None) -> _Sides:
+        """On the side that is `raised`, every undecided item passes."""
+        terms = net_terms if is_net else partial(score_terms, self.family)
+        return terms(self.sides[0], is_upper=raised == 0), terms(self.sides[1], is_upper=raised == 1)
+
     @property
     def is_measured(self) -> bool:
         decided = all(any(result.outcome != "undecided" for result in side) for side in self.sides)
-        return decided and _are_measured(self.scores)
+        return decided and _are_measured(self.terms(is_net=False))
 
 
 def _are_measured(sides: _Sides) -> bool:
@@ -93,7 +99,8 @@ def compare(scorings: Sequence[Scoring], readers: tuple[str, str], notes: list[s
     for label in readers:
         if label not in labels:
             raise unknown("reader's label", label, labels)
-    usable, obstacles = with_current_lenses(scorings, []), []
+    obstacles: list[str] = []
+    usable = in_one_mode([each for each in with_current_lenses(scorings, []) if each.row.reader in readers], obstacles)
     pairs: dict[tuple[tuple[str, str], str], _Pair] = {}
     for name in (family.name for family in families_of(usable)):
         first, second = (
@@ -115,7 +122,7 @@ def compare(scorings: Sequence[Scoring], readers: tuple[str, str], notes: list[s
 
 
 def _comparison(readers: tuple[str, str], pairs: list[_Pair]) -> Comparison:
-    averaged = [pair for pair in pairs if pair.family.in_overall]
+    averaged = [pair for pair in pairs if pair.is_averaged]
     groups = dict.fromkeys(pair.family.group for pair in averaged)
     return Comparison(
         readers=readers,
@@ -130,34 +137,42 @@ def _comparison(readers: tuple[str, str], pairs: list[_Pair]) -> Comparison:
 
 def _differences(questions: dict[str, list[_Pair]]) -> list[Difference]:
     """If the readers are alike, the chance that any one of these is significant is at most 5%."""
-    netted = {name: [pair for pair in pairs if _are_measured(pair.nets)] for name, pairs in questions.items()}
-    p_values = [
-        swap_test([pair.nets for pair in netted[name]] or [pair.scores for pair in pairs])
-        for name, pairs in questions.items()
-    ]
-    found = []
-    for (name, pairs), p, p_holm in zip(questions.items(), p_values, holm(p_values), strict=True):
-        score = _mean_gap([pair.scores for pair in pairs])
-        net = _mean_gap([pair.nets for pair in netted[name]]) if netted[name] else None
-        results = [result for pair in pairs for side in pair.sides for result in side]
-        found.append(
-            Difference(
-                of=name,
-                families=[pair.family.name for pair in pairs],
-                net=net.value if net else None,
-                net_ci=interval(net) if net else None,
-                net_families=[pair.family.name for pair in netted[name]],
-                p=p,
-                p_holm=p_holm,
-                significant=p_holm <= LEVEL,
-                difference=score.value,
-                ci=interval(score),
-                n=len(results) // 2,
-                undecided=sum(result.outcome == "undecided" for result in results),
-                on_topic=pairs[0].on_topic,
-            )
+    netted = {name: [it for it in pairs if _are_measured(it.terms(is_net=True))] for name, pairs in questions.items()}
+    scores = {name: _Gap(pairs, is_net=False) for name, pairs in questions.items()}
+    nets = {name: _Gap(pairs, is_net=True) for name, pairs in netted.items() if pairs}
+    p_values = [nets.get(name, score).p_value() for name, score in scores.items()]
+    return [
+        Difference(
+            of=name,
+            families=[pair.family.name for pair in pairs],
+            net=nets[name].value if name in nets else None,
+            net_ci=nets[name].ci if name in nets else None,
+            net_families=[pair.family.name for pair in netted[name]],
+            p=p,
+            p_holm=p_holm,
+            significant=p_holm <= LEVEL,
+            difference=scores[name].value,
+            ci=scores[name].ci,
+            n=sum(len(pair.sides[0]) for pair in pairs),
+            undecided=sum(pair.undecided for pair in pairs),
+            on_topic=pairs[0].on_topic,
         )
-    return found
+        for (name, pairs), p, p_holm in zip(questions.items(), p_values, holm(p_values), strict=True)
+    ]
+
+
+class _Gap:
+    """This is a mean difference. Its interval and its test hold however the undecided items go."""
+
+    def __init__(self, pairs: list[_Pair], *, is_net: bool) -> None:
+        raised = (None, 0, 1) if any(pair.undecided for pair in pairs) else (None,)
+        self._extremes = [[pair.terms(is_net=is_net, raised=side) for pair in pairs] for side in raised]
+        self._gaps = [_mean_gap(families) for families in self._extremes]
+        self.value, self.ci = self._gaps[0].value, reaching(*self._gaps)
+
+    def p_value(self) -> float:
+        changes_sign = min(gap.value for gap in self._gaps) < 0 < max(gap.value for gap in self._gaps)
+        return 1.0 if changes_sign else max(map(swap_test, self._extremes))
 
 
 def _mean_gap(families: list[_Sides]) -> Estimate:
@@ -184,7 +199,7 @@ def agreements(same_family: Sequence[Scoring]) -> Iterator[Agreement]:
                 judges=judges,
                 n=len(both),
                 agreement=found.value,
-                ci=interval(found),
+                ci=(found.low, found.high),
                 kappa=cohens_kappa([(one.outcome == "pass", other.outcome == "pass") for one, other in both]),
             )
 

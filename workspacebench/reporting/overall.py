@@ -10,10 +10,10 @@ from pydantic import BaseModel, Field
 
 from workspacebench._util.seeding import digest
 from workspacebench.core.facts import FamilyFacts
-from workspacebench.core.statistics import Estimate
+from workspacebench.core.logs import Mode
 from workspacebench.reporting.resampling import Term, resampled_mean
 from workspacebench.reporting.rows import Row, Scoring, families_of
-from workspacebench.scorers.metrics import Interval, null_observations, score_observations
+from workspacebench.scorers.metrics import Interval, null_observations, reaching, score_observations
 from workspacebench.scorers.results import Result
 
 _Lineups = dict[str, dict[str, Scoring]]
@@ -50,7 +50,8 @@ def overall_scores(scorings: Sequence[Scoring], notes: list[str]) -> Iterator[Ov
         own = [each for each in scorings if (each.row.subject, each.row.bank) == (subject, bank)]
         controls = {each.row.reader: each.is_control for each in own}
         deciding = {reader for reader, is_control in controls.items() if not is_control} or set(controls)
-        usable = [each for each in with_current_lenses(own, notes) if each.row.score is not None]
+        current = [each for each in with_current_lenses(own, notes) if each.family.in_overall]
+        usable = [it for it in in_one_mode(current, notes) if it.row.score is not None and not it.row.is_too_undecided]
         names = (family.name for family in families_of(own) if family.in_overall)
         lineups = {
             name: _lineup(name, [it for it in usable if it.row.family == name], deciding, notes) for name in names
@@ -110,6 +111,21 @@ def with_current_lenses(scorings: Sequence[Scoring], notes: list[str]) -> list[S
     return kept
 
 
+def in_one_mode(scorings: Sequence[Scoring], notes: list[str]) -> list[Scoring]:
+    """Keep, for each subject and bank, the mode of judging that most families ran under, or else the newer."""
+    families: dict[tuple[str, str], dict[Mode, set[str]]] = {}
+    for row in (each.row for each in reversed(scorings)):
+        if row.judging is not None:
+            families.setdefault((row.subject, row.bank), {}).setdefault(row.judging, set()).add(row.family)
+    chosen = {place: max(modes, key=lambda mode: len(modes[mode])) for place, modes in families.items()}
+    notes += [
+        f"{subject} was judged in both modes, which never mix. Means and comparisons use judging={mode}."
+        for (subject, bank), mode in chosen.items()
+        if len(families[subject, bank]) > 1
+    ]
+    return [each for each in scorings if each.row.judging in (None, chosen.get((each.row.subject, each.row.bank)))]
+
+
 def _lineup(family: str, scorings: Sequence[Scoring], readers: set[str], notes: list[str]) -> dict[str, Scoring]:
     """Return the newest scores, one a reader, that are of the same items under the same conditions."""
     lineups = []
@@ -131,7 +147,7 @@ def _lineup(family: str, scorings: Sequence[Scoring], readers: set[str], notes: 
 
 def _obstacle(scorings: Sequence[Scoring], readers: set[str]) -> str:
     if absent := sorted(readers - {each.row.reader for each in scorings}):
-        return f"there is no current score of {', '.join(absent)}"
+        return f"there is no usable score of {', '.join(absent)}"
     deciding = [each for each in scorings if each.row.reader in readers]
     found = dict.fromkeys(name for each in deciding for name in each.differences(deciding[0]))
     return f"its runs differ in their {' and '.join(found or ['items'])}"
@@ -142,22 +158,20 @@ def _mean(reader: str, lineups: _Lineups, nulled: set[str]) -> Mean:
     own = [lineup[reader] for lineup in lineups.values() if reader in lineup]
     if not own or len(own) < len(lineups):
         return mean
-    score = resampled_mean([score_terms(each.family, each.results) for each in own])
-    mean.score, mean.ci, mean.undecided = score.value, interval(score), sum(each.row.undecided for each in own)
+    mean.undecided = sum(each.row.undecided for each in own)
+    extremes = (False, True) if mean.undecided else (False,)
+    scores = [resampled_mean([score_terms(it.family, it.results, is_upper=up) for it in own]) for up in extremes]
+    mean.score, mean.ci = scores[0].value, reaching(*scores)
     netted = [each for each in own if each.row.family in nulled]
     if netted and all(each.row.net is not None for each in netted):
-        net = resampled_mean([net_terms(each.results) for each in netted])
-        mean.null, mean.net, mean.net_ci = fmean(each.row.null or 0 for each in netted), net.value, interval(net)
+        nets = [resampled_mean([net_terms(each.results, is_upper=up) for each in netted]) for up in extremes]
+        mean.null, mean.net, mean.net_ci = fmean(each.row.null or 0 for each in netted), nets[0].value, reaching(*nets)
     return mean
 
 
-def score_terms(family: FamilyFacts, results: Sequence[Result]) -> list[Term]:
-    return net_terms(results)[: 2 if family.headline_is_net else 1]
+def score_terms(family: FamilyFacts, results: Sequence[Result], *, is_upper: bool = False) -> list[Term]:
+    return net_terms(results, is_upper=is_upper)[: 2 if family.headline_is_net else 1]
 
 
-def net_terms(results: Sequence[Result]) -> list[Term]:
-    return [Term(1, score_observations(results)), Term(-1, null_observations(results))]
-
-
-def interval(estimate: Estimate) -> Interval:
-    return estimate.low, estimate.high
+def net_terms(results: Sequence[Result], *, is_upper: bool = False) -> list[Term]:
+    return [Term(1, score_observations(results, is_upper=is_upper)), Term(-1, null_observations(results))]

@@ -5,12 +5,14 @@ from pathlib import Path
 
 from pydantic import BaseModel, PrivateAttr
 
+from workspacebench.reporting.calibrations import JudgeCalibration, add_calibrations
 from workspacebench.reporting.comparing import Agreement, Comparison, agreements, compare
 from workspacebench.reporting.controls import add_controls
 from workspacebench.reporting.features import FeatureProfile, feature_profiles
 from workspacebench.reporting.overall import Overall, overall_scores
 from workspacebench.reporting.rows import Row, Scoring, current_scorings, families_of
 from workspacebench.reporting.runs import family_runs, finished_logs
+from workspacebench.reporting.undecided import undecided_notes
 
 
 class Report(BaseModel):
@@ -18,6 +20,7 @@ class Report(BaseModel):
     overall: list[Overall]
     comparisons: list[Comparison]
     agreement: list[Agreement]
+    calibrations: list[JudgeCalibration]
     features: list[FeatureProfile]
     notes: list[str]
     _scorings: list[Scoring] = PrivateAttr()
@@ -50,11 +53,13 @@ def build_report(places: Path | Sequence[Path], compared: tuple[str, str] | None
     scorings.sort(
         key=lambda it: (it.row.subject, it.row.bank, order.index(it.row.family), it.is_control, it.row.reader)
     )
+    notes += undecided_notes(scorings)
     report = Report(
         results=[each.row for each in scorings],
         overall=overall,
         comparisons=comparisons,
         agreement=agreement,
+        calibrations=add_calibrations(scorings),
         features=feature_profiles(logs, notes),
         notes=list(dict.fromkeys(notes)),
     )

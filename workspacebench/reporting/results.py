@@ -22,8 +22,9 @@ class Results:
     `evaluate` and `load_results` return one, and docs/scores.md defines the columns.
     """
 
-    def __init__(self, logs: Sequence[Path]) -> None:
+    def __init__(self, logs: Sequence[Path], pending_requests: int = 0) -> None:
         self.logs = [path.resolve() for path in logs]
+        self.pending_requests = pending_requests
 
     @cached_property
     def _report(self) -> Report:

@@ -8,9 +8,10 @@ from pydantic import BaseModel, Field
 
 from workspacebench._util.seeding import digest
 from workspacebench.core.facts import FamilyFacts
-from workspacebench.core.logs import Run
+from workspacebench.core.logs import Mode, Run
 from workspacebench.families.catalog import FAMILIES
 from workspacebench.reporting.runs import LoggedRun, newest
+from workspacebench.scorers.calibration import Calibration
 from workspacebench.scorers.metrics import Figures, Interval, figures
 from workspacebench.scorers.results import Result
 from workspacebench.scorers.rubrics.claims import ON_TOPIC
@@ -46,6 +47,8 @@ class Row(Figures):
     bank_items: int
     judge: str
     summarizer: str | None
+    judging: Mode | None
+    calibration: Calibration | None = None
     comparable: bool
     lower_is_better: bool
     gate: bool
@@ -122,7 +125,9 @@ class Scoring:
             found.append("reference J-lens")
         summarizers = {self.row.summarizer, other.row.summarizer} - {None}
         reworded = any(other.prompt_versions.get(name, each) != each for name, each in self.prompt_versions.items())
-        if judges and (self.row.judge != other.row.judge or len(summarizers) > 1 or reworded):
+        if judges and {self.row.judging, other.row.judging} == {"cells", "digest"}:
+            found.append("mode of judging")
+        elif judges and (self.row.judge != other.row.judge or len(summarizers) > 1 or reworded):
             found.append("judge")
         return found
 
@@ -138,7 +143,8 @@ def current_scorings(runs: list[LoggedRun], notes: list[str]) -> list[Scoring]:
     found = [scoring for logged in runs for scoring in _scorings(logged, notes)]
 
     def key(scoring: Scoring) -> tuple[object, ...]:
-        return scoring.row.reader, *scoring.setting.values(), scoring.row.judge, scoring.row.summarizer
+        row = scoring.row
+        return row.reader, *scoring.setting.values(), row.judge, row.summarizer, row.judging
 
     def contents(scoring: Scoring) -> tuple[object, ...]:
         run = scoring.run
@@ -173,6 +179,7 @@ def _scorings(logged: LoggedRun, notes: list[str]) -> Iterator[Scoring]:
             gate=run.gate or run.pregated,
             judge=results[0].judge,
             summarizer=next((result.summarizer for result in results if result.summarizer), None),
+            judging=next((result.judging for result in results if result.prompt_versions), None),
             comparable=not results[0].judge.startswith("lexical"),
             lower_is_better=family.lower_is_better,
             readout_words=sum(result.words for result in results) / cells if cells else None,

@@ -6,14 +6,14 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from workspacebench._util.markup import markdown_table, markdown_text
+from workspacebench._util.markup import markdown_table, markdown_text, visible
 from workspacebench._util.storage import atomically, write_text
 from workspacebench.reporting.features import feature_tables
 from workspacebench.reporting.plain import Table
 from workspacebench.reporting.report import Report
 from workspacebench.reporting.tables import tables_of
 
-_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
+_FORMULA = re.compile(r"\s*[=+\-@]")
 _ITEM_FIELDS = (
     *("item", "kind", "twin", "control", "outcome", "null", "layer", "position", "token", "quote", "reason"),
     "difficulty",
@@ -86,5 +86,5 @@ def _write_rows(path: Path, rows: list[dict[str, Any]]) -> None:
 
 
 def _as_text(value: object) -> object:
-    """A spreadsheet would run text that looks like a formula."""
-    return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
+    """A spreadsheet would run text that looks like a formula, and a terminal would act on a control character."""
+    return "'" * bool(_FORMULA.match(value)) + visible(value) if isinstance(value, str) else value

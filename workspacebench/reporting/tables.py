@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from workspacebench.core.items import DIFFICULTIES
+from workspacebench.reporting.calibrations import calibration_table
 from workspacebench.reporting.comparing import Comparison, Difference
 from workspacebench.reporting.overall import Mean, Overall, by_rank
 from workspacebench.reporting.plain import ABSENT, WARNED, Table, number, span
@@ -21,6 +22,8 @@ def tables_of(report: Report, subject: str, bank: str) -> Iterator[Table]:
         yield Table("Warnings", ("family", "reader", "warning"), warned)
     yield from _tiers(rows)
     yield from _controls(rows)
+    if calibrations := [each for each in report.calibrations if (each.subject, each.bank) == (subject, bank)]:
+        yield calibration_table(calibrations)
     if len(overall[0].families) > 1:
         yield _overall(overall)
     yield from (_comparison(each) for each in report.comparisons if (each.subject, each.bank) == (subject, bank))
@@ -147,7 +150,9 @@ def _overall(overall: list[Overall]) -> Table:
     remarks += ["Readers are ranked by net score, which each group's column also shows."] * bool(groups)
     remarks += _without_a_null(families, overall[0].net_families)
     remarks += [
-        f"{it.reader} has {it.undecided} undecided items, counted as not passed." for it in overall if it.undecided
+        f"{it.reader} has {it.undecided} undecided items. They count as not passed, and its intervals allow for either."
+        for it in overall
+        if it.undecided
     ]
     return Table("Overall", header, lines, remarks)
 

@@ -13,6 +13,8 @@ from workspacebench.scorers.results import Result, Share
 from workspacebench.scorers.rubrics.claims import ON_TOPIC
 from workspacebench.scorers.warnings import own_warnings
 
+MOST_UNDECIDED = 0.2
+
 Interval = tuple[float, float]
 Key = TypeVar("Key", int, str)
 
@@ -33,11 +35,16 @@ class Rates(BaseModel):
     gated_out: int
     undecided: int
 
+    @property
+    def is_too_undecided(self) -> bool:
+        return self.undecided > MOST_UNDECIDED * self.n
+
 
 class Figures(Rates):
     coverage: float | None
     judge_calls: int
     gated_out_because: dict[str, int]
+    undecided_because: dict[str, int]
     layers: dict[int, float]
     extras: dict[str, float]
     tiers: dict[str, Rates]
@@ -51,15 +58,19 @@ def figures(family: FamilyFacts, results: Sequence[Result]) -> Figures:
     extras = _ratios(result.extras for result in gated_in) | _contrast(family, tested)
     by_tier = {tier: [result for result in results if result.difficulty == tier] for tier in DIFFICULTIES}
     flattering_null = None if family.lower_is_better else found.null
+    warnings = list(own_warnings(gated_in, null=flattering_null, on_topic=extras.get(ON_TOPIC)))
+    if found.is_too_undecided:
+        warnings.append(f"{found.undecided} of {found.n} items are undecided, so no mean holds this score.")
     return Figures(
         **dict(found),
         coverage=1 - found.undecided / found.n if found.n else None,
         judge_calls=sum(result.judge_calls for result in results),
         gated_out_because=Counter(result.reason for result in results if result.outcome == "gated_out"),
+        undecided_because=Counter(result.cause for result in results if result.outcome == "undecided"),
         layers=_ratios({layer: (passed, 1) for layer, passed in result.layers.items()} for result in tested),
         extras=extras,
         tiers={tier: rates(family, members) for tier, members in by_tier.items() if members},
-        warnings=list(own_warnings(gated_in, null=flattering_null, on_topic=extras.get(ON_TOPIC))),
+        warnings=warnings,
     )
 
 
@@ -70,21 +81,21 @@ def rates(family: FamilyFacts, results: Sequence[Result]) -> Rates:
     passes, nulls = score_observations(results), null_observations(results)
 
     score, null = _rate(tested, passes), _rate(with_null, nulls)
-    upper = _rate(tested, (Observation(result.cluster, *_upper_share(result)) for result in tested))
+    upper = _rate(tested, score_observations(results, is_upper=True))
     # A right pick is one wrong pick fewer, which widens the interval. A positive estimate is too unsure to narrow it.
-    net = difference(score, null, min(0.0, correlation(passes, nulls))) if score and null else None
+    opposed = min(0.0, correlation(passes, nulls)) if score and null else 0.0
+    net, upper_net = (difference(each, null, opposed) if each and null else None for each in (score, upper))
     if family.headline_is_net:
-        score, upper = net, difference(upper, null) if upper and null else None
-
+        score, upper = net, upper_net
     return Rates(
         score=score.value if score else None,
-        ci=_interval(score),
+        ci=reaching(score, upper) if score and upper else None,
         upper_bound=upper.value if upper else None,
         null=null.value if null else None,
-        null_ci=_interval(null),
+        null_ci=(null.low, null.high) if null else None,
         null_n=len(with_null),
         net=net.value if net else None,
-        net_ci=_interval(net),
+        net_ci=reaching(net, upper_net) if net and upper_net else None,
         n=len(gated_in),
         controls=len(gated_in) - len(tested),
         gated_out=len(results) - len(gated_in),
@@ -92,9 +103,10 @@ def rates(family: FamilyFacts, results: Sequence[Result]) -> Rates:
     )
 
 
-def score_observations(results: Sequence[Result]) -> list[Observation]:
+def score_observations(results: Sequence[Result], *, is_upper: bool = False) -> list[Observation]:
+    """With `is_upper`, all that is undecided goes the way that raises the score."""
     tested = (result for result in results if result.outcome != "gated_out" and not result.control)
-    return [Observation(result.cluster, *_share(result)) for result in tested]
+    return [Observation(result.cluster, *(_upper_share if is_upper else _share)(result)) for result in tested]
 
 
 def null_observations(results: Sequence[Result]) -> list[Observation]:
@@ -115,8 +127,9 @@ def _rate(results: Sequence[Result], observations: Iterable[Observation]) -> Est
     return rate(observations)
 
 
-def _interval(estimate: Estimate | None) -> Interval | None:
-    return (estimate.low, estimate.high) if estimate else None
+def reaching(*estimates: Estimate) -> Interval:
+    """Return the interval that holds however the undecided items go, given an estimate for each extreme."""
+    return min(each.low for each in estimates), max(each.high for each in estimates)
 
 
 def _ratios(shares: Iterable[dict[Key, Share]]) -> dict[Key, float]:

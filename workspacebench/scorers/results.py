@@ -1,14 +1,21 @@
 """This module holds what a rubric finds for one item."""
 
+import re
+from collections import Counter
+from collections.abc import Iterable
 from typing import Literal
 
 from pydantic import BaseModel, field_serializer, field_validator
 
+from workspacebench.core.logs import Mode
 from workspacebench.core.readouts import Cell
 
 Outcome = Literal["pass", "fail", "undecided", "gated_out"]
 Share = tuple[float, float]
 """This is a count and what it is out of. Over items, shares add up to a ratio of sums."""
+
+_TIMES = " × "
+_COUNTS = re.compile(rf"(?:^|(?<=; ))\d+(?:{_TIMES}| )")
 
 
 class Finding(BaseModel):
@@ -49,6 +56,7 @@ class Result(Finding):
     """A user's rubric has no version that we could raise, so its code is hashed."""
     edit: str | None = None
     judge: str
+    judging: Mode = "cells"
     summarizer: str | None = None
     prompt_versions: dict[str, int] = {}
     judge_calls: int = 0
@@ -75,10 +83,24 @@ class Result(Finding):
         return token[0] if isinstance(token, list) else token
 
     @property
+    def cause(self) -> str:
+        """This is why it is undecided, without the counts that differ from item to item."""
+        return _COUNTS.sub("", self.reason)
+
+    @property
+    def judge_failed(self) -> bool:
+        return self.outcome == "undecided" and (self.unfinished or _TIMES in self.reason)
+
+    @property
     def cluster(self) -> tuple[bool, str]:
         """Twins and related items are not independent, and share one."""
         shared = self.related or self.twin
         return shared is not None, shared or self.item
+
+
+def describe_gaps(missing: int, failures: Iterable[str]) -> str:
+    causes = [f"{count}{_TIMES}{cause}" for cause, count in Counter(failures).most_common(2)]
+    return "; ".join([f"{missing} cells are missing"] * bool(missing) + causes) or "no cell lies at the read site"
 
 
 def decide(*, passed: bool, gaps: int) -> Outcome:

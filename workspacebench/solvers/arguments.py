@@ -8,6 +8,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, PositiveInt, Valida
 from workspacebench._util.assignments import rejoined
 from workspacebench._util.errors import BenchError, explain, unknown
 from workspacebench.core.layers import parse_layers
+from workspacebench.core.logs import Mode
 
 _Place = Annotated[str, BeforeValidator(lambda value: str(value) if isinstance(value, Path) else rejoined(value))]
 
@@ -25,6 +26,7 @@ class TaskArguments(BaseModel):
     judge: Literal["model", "lexical"] = "model"
     scoring: Literal["matcher", "choice"] = "matcher"
     all_cells: bool = False
+    judging: Mode = "cells"
     reference: _Place | None = None
 
     @classmethod

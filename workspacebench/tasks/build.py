@@ -47,7 +47,7 @@ def set_up(lens: Lens, family: Declaration, arguments: TaskArguments, source_typ
     grading = Grading(
         family=family.name,
         guessing=lens.reader == LUCKY_GUESS,
-        **arguments.model_dump(include={"judge", "scoring", "all_cells"}),
+        **arguments.model_dump(include={"judge", "scoring", "all_cells", "judging"}),
     )
     if grading.guessing:
         grading.scoring = "choice"
@@ -102,6 +102,9 @@ def build_task(
     prompts = [prompt.version for prompt in PROMPTS] if needed_roles(source) else None
     is_own = family.group == OWN
     unstated = [*source.reuse_guard, *([rubric_hash(family.rubric, family.name)] if is_own else [])]
+    if not sets_up_judges:
+        # Eval-set tells registered tasks apart by their arguments, and this one has none.
+        unstated.append(digest(grading.model_dump()))
     may_change = family.adapt is not None and not source.run.pregated and lens.reader != "file"
     to_sample = partial(sample_of, grading=grading, may_change=may_change)
     return Task(

@@ -1,7 +1,5 @@
 """This is the one scorer. It dispatches on the sample's family, and needs nothing but the log."""
 
-from collections import Counter
-
 from inspect_ai.model import model_roles
 from inspect_ai.scorer import Metric, SampleScore, Score, Scorer, Target, Value, metric, scorer
 from inspect_ai.solver import TaskState
@@ -20,7 +18,7 @@ from workspacebench.families.own import find_family
 from workspacebench.scorers.judging.meter import current_meter
 from workspacebench.scorers.judging.roles import Judges
 from workspacebench.scorers.metrics import figures
-from workspacebench.scorers.results import Finding, Result
+from workspacebench.scorers.results import Finding, Result, describe_gaps
 from workspacebench.scorers.rubric import ScoringInput
 from workspacebench.scorers.rubrics.claims import ON_TOPIC
 from workspacebench.scorers.rubrics.guessing import score_guesses
@@ -66,6 +64,7 @@ def rubric(
     scoring: str | None = None,
     all_cells: bool | None = None,
     family: str | Declaration | None = None,
+    judging: str | None = None,
 ) -> Scorer:
     """Score a sample's stored readouts by its family's rubric.
 
@@ -74,6 +73,7 @@ def rubric(
         scoring: `matcher` or `choice`, for the multi-token families. By default the run's.
         all_cells: Judge every cell, with no early stop. By default the run's.
         family: For a family of your own, the `Family`, or `path/to/file.py@name`.
+        judging: `cells` or `digest`. By default the run's.
     """
     # A log holds only the name of a user's family, which is all that Inspect passes when it scores again.
     own = find_family(family) if family and not (isinstance(family, str) and family.isidentifier()) else None
@@ -89,6 +89,7 @@ def rubric(
             "judge": judge or ("model" if "grader" in model_roles() else None),
             "scoring": scoring,
             "all_cells": all_cells,
+            "judging": judging,
         }
         try:
             grading = Grading.model_validate(
@@ -104,7 +105,7 @@ def rubric(
             )
         declared.require_judge(grading)
         given = ScoringInput(case, reading, grading, Judges(declared.grader))
-        result = _result(declared, given, await _find(declared, given))
+        result = await result_of(declared, given)
         result.rubric_hash = own_hash if declared is own else None
         if (meter := current_meter()) is not None:
             meter.on_item(result.outcome != "gated_out")
@@ -128,13 +129,12 @@ async def _find(family: Declaration, given: ScoringInput) -> Finding:
     family.require_prose(ranks_tokens=any(isinstance(cell.readout, TokenReadout) for cell in given.reading.cells))
     finding = await family.rubric.score(given)
     if finding.outcome == "undecided" and not finding.reason:
-        causes = [f"{count} × {cause}" for cause, count in Counter(given.judges.failures).most_common(2)]
-        missing = [f"{given.reading.missing} cells are missing"] if given.reading.missing else []
-        finding.reason = "; ".join(missing + causes) or "no cell lies at the read site"
+        finding.reason = describe_gaps(given.reading.missing, given.judges.failures)
     return finding
 
 
-def _result(family: Declaration, given: ScoringInput, finding: Finding) -> Result:
+async def result_of(family: Declaration, given: ScoringInput) -> Result:
+    finding = await _find(family, given)
     item, judges, reading = given.item, given.judges, given.reading
     texts = [pieces(cell.readout) for cell in reading.cells]
     labeller_failed = reading.missing and reading.judge_calls
@@ -149,12 +149,15 @@ def _result(family: Declaration, given: ScoringInput, finding: Finding) -> Resul
         version=family.version,
         edit=given.case.edit,
         control=item.control,
-        judge=family.rubric.judge_name(given.grading, judges),
+        judge=_judge_name(family, given),
+        judging=given.grading.judging if given.grading.is_digest else "cells",
         summarizer=judges.summarizer.name if "summarizer" in judges.used else None,
         prompt_versions={name: version for judge in judges.used.values() for name, version in judge.prompts.items()},
         judge_calls=judges.calls + given.case.judge_calls + reading.judge_calls,
         unfinished=bool(
-            any(judge.outages for judge in judges.used.values()) or given.case.unprepared or labeller_failed
+            any(judge.outages or judge.is_waiting for judge in judges.used.values())
+            or given.case.unprepared
+            or labeller_failed
         ),
         cells=len(reading.cells),
         words=sum(len(text.split()) for each in texts for text in each),
@@ -162,6 +165,16 @@ def _result(family: Declaration, given: ScoringInput, finding: Finding) -> Resul
         sketch=sketch(text for each in texts for text in each),
         stray_positions=stray_positions(item, family.sites, reading.cells),
     )
+
+
+def _judge_name(family: Declaration, given: ScoringInput) -> str:
+    """A digest is another judge, so that no table, mean or comparison can take it for the same."""
+    judges, roles = given.judges, family.rubric.roles(given.grading)
+    name = family.rubric.judge_name(given.grading, judges)
+    if not given.grading.is_digest or "grader" not in roles:
+        return name
+    is_apart = "notetaker" in roles and judges.notetaker.name != judges.grader.name
+    return f"{name} (digest by {judges.notetaker.name})" if is_apart else f"{name} (digest)"
 
 
 def _explanation(result: Result) -> str:

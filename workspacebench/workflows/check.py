@@ -26,8 +26,7 @@ from workspacebench.datasets.sampling import sample_items
 from workspacebench.families.banks import load_bank
 from workspacebench.families.catalog import FAMILIES
 from workspacebench.readers.reading import ReadJob
-from workspacebench.scorers.judging.judge import Judge
-from workspacebench.scorers.judging.roles import DEFAULT_GRADER, SAFETY_GRADER, Judges, role_model
+from workspacebench.scorers.judging.roles import DEFAULT_GRADER, SAFETY_GRADER, Judges
 from workspacebench.scorers.rubric import ScoringInput
 from workspacebench.subject.capture import capture
 from workspacebench.subject.generation import generate
@@ -90,8 +89,10 @@ class Check:
 
     def judge(self, default: str) -> Finding:
         """Make two calls, on readouts that are new each time, so that the cache cannot answer for the judge."""
-        judges, family = Judges(default), FAMILIES["chain_intermediates"]
-        judges.grader = Judge(self._grader or role_model("grader", default))
+        judges, family = (
+            Judges(default, {"grader": self._grader} if self._grader else {}),
+            FAMILIES["chain_intermediates"],
+        )
         item = Item(id="check", targets={"value": ["46"]}, notes={"start": "23"})
         mark = "".join(filter(str.isalpha, digest(time.time())))
 

@@ -5,13 +5,15 @@ assumptions.
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, get_args
 
 from workspacebench.core.cases import Case
-from workspacebench.scorers.judging.judge import instructions
+from workspacebench.core.logs import Mode
 from workspacebench.scorers.judging.prompts import CHECK_ACTION, LABEL_FEATURE
+from workspacebench.scorers.judging.request import instructions
 from workspacebench.scorers.rubrics.guessing import guessing_calls
 from workspacebench.scorers.workload import Calls, Workload
+from workspacebench.solvers.arguments import TaskArguments
 from workspacebench.solvers.lens import Lens
 from workspacebench.solvers.sources import source_class
 from workspacebench.solvers.sources.activations import ActivationSource
@@ -30,6 +32,7 @@ if TYPE_CHECKING:
 _CHARACTERS_PER_TOKEN = (5, 3)
 _REPLY_TOKENS = (10, 300)
 _DELIBERATED_REPLY_TOKENS = (100, 4_000)
+_FURTHER_ANSWER_TOKENS = 60
 _FEATURES_PER_CELL = 10
 _EXAMPLES_CHARACTERS = 1_000
 _ROLLOUTS_CHARACTERS = 20_000
@@ -71,9 +74,15 @@ class Forecast:
 
 
 class Forecasts(list[Forecast]):
-    """This holds one forecast for each reader and family. `unpriced` names the judges whose price is not known."""
+    """This holds one forecast for each reader and family.
+
+    Attributes:
+        unpriced: The judges whose price is not known.
+        by_mode: The same forecasts under each mode of judging.
+    """
 
     unpriced: Sequence[str] = ()
+    by_mode: Mapping[Mode, list[Forecast]] = {}
 
     def to_pandas(self) -> "pandas.DataFrame":
         """Each range takes two columns, such as `calls_low` and `calls_high`."""
@@ -95,16 +104,23 @@ def estimate(
     """Forecast what `evaluate` would take with the same arguments. No weights load, and no judge is called."""
     sweep = Sweep.of(readers, families, subject, model_args, model_roles, task_args)
     shapes_only = replace(sweep, lenses=[_without_weights(lens) for lens in sweep.lenses])
-    forecasts = Forecasts(_forecast(planned) for planned in shapes_only.plan(_outline_class))
-    judges = sorted({judge for forecast in forecasts for judge in forecast.tokens})
+    by_mode: dict[Mode, list[Forecast]] = {mode: [] for mode in get_args(Mode)}
+    for planned in shapes_only.plan(_outline_class):
+        for mode, found in by_mode.items():
+            planned.source.grading = planned.source.grading.model_copy(update={"judging": mode})
+            found.append(_forecast(planned._replace(judges=sweep.judges_of(planned.source))))
+    every = [forecast for found in by_mode.values() for forecast in found]
+    judges = sorted({judge for forecast in every for judge in forecast.tokens})
     prices = find_prices(judges, model_cost_config)
-    for forecast in forecasts:
+    for forecast in every:
         if forecast.tokens.keys() <= prices.keys():
             costs = (
                 tokens_in * prices[judge].input + tokens_out * prices[judge].output
                 for judge, (tokens_in, tokens_out) in forecast.tokens.items()
             )
             forecast.dollars = sum(costs, Range()) * 1e-6
+    forecasts = Forecasts(by_mode[TaskArguments.parse(sweep.task_args).judging])
+    forecasts.by_mode = by_mode
     forecasts.unpriced = [judge for judge in judges if judge not in prices]
     return forecasts
 
@@ -169,6 +185,7 @@ def _add(forecast: Forecast, judge: str, calls: Calls, readout_characters: int) 
     # The material is JSON, and the schema is sent once more beside it.
     longest = 1.5 * fixed + calls.readouts * readout_characters
     shortest_reply, longest_reply = _DELIBERATED_REPLY_TOKENS if calls.prompt.deliberates else _REPLY_TOKENS
+    longest_reply += (calls.answers - 1) * _FURTHER_ANSWER_TOKENS
     tokens_in, tokens_out = forecast.tokens.get(judge, (Range(), Range()))
     forecast.calls += Range(calls.fewest, calls.most)
     forecast.tokens[judge] = (

@@ -24,7 +24,8 @@ from workspacebench.core.logs import Run
 from workspacebench.families.declaration import Declaration
 from workspacebench.reporting.results import Results
 from workspacebench.reporting.runs import LoggedRun, local_path
-from workspacebench.scorers.judging.meter import Meter, Spending, metering
+from workspacebench.scorers.judging.meter import Meter, describe, metering
+from workspacebench.scorers.judging.offline import Exchange, Files
 from workspacebench.scorers.judging.roles import ROLES, given_models, role_model
 from workspacebench.solvers.arguments import TaskArguments
 from workspacebench.solvers.lens import Lens
@@ -32,7 +33,7 @@ from workspacebench.solvers.provider import model_of
 from workspacebench.tasks.build import build_task
 from workspacebench.workflows.lenses import Readers
 from workspacebench.workflows.plan import Families, Sweep
-from workspacebench.workflows.prices import FORMAT, find_prices
+from workspacebench.workflows.prices import prices_under_caps
 from workspacebench.workflows.resuming import reopen, unfinished_items
 
 if TYPE_CHECKING:
@@ -62,6 +63,8 @@ def evaluate(
     max_calls: int | None = None,
     max_cost: float | None = None,
     model_cost_config: str | Path | None = None,
+    requests: str | Path | None = None,
+    replies: Files | None = None,
     **task_args: Any,
 ) -> Results:
     """Run readers on families. What is already in `log_dir`, from the very same code and weights, is not run again.
@@ -71,16 +74,17 @@ def evaluate(
         families: `Family` objects or built-in names. The default is every built-in family that suits.
         subject: A `Subject`, a hub id or a folder. The default is the readers' own, or else Qwen3.6-27B.
         model_args: What `-M` takes. A key of the form "LABEL.option" goes to one reader.
-        model_roles: The `grader`, `summarizer` or `labeller`, each as an Inspect model or its name.
+        model_roles: The `grader`, `summarizer`, `notetaker` or `labeller`, each as an Inspect model or its name.
         max_calls: A cap on all judge calls made in this `log_dir`.
         max_cost: The same, in dollars.
         model_cost_config: A file of judges' prices.
+        requests: A file for the judges' pending requests. With it, or with `replies`, no judge is called.
+        replies: One or more files of answers to such requests.
         **task_args: What `-T` takes, such as `items`, `layers`, `gate` and `judge`.
     """
-    if not all(cap is None or cap >= 0 for cap in (max_calls, max_cost)):
-        raise BenchError("--max-calls should be a number of calls, and --max-cost a number of dollars.")
     sweep, folder = Sweep.of(readers, families, subject, model_args, model_roles, task_args), Path(log_dir).expanduser()
-    roles = given_models(sweep.roles, ROLES)
+    exchange = Exchange.of(requests, replies)
+    roles = given_models(sweep.roles, ROLES, exchange)
     turns = {lens.run_label: _Turn(lens) for lens in sweep.lenses}
     judges: set[str] = set()
     for lens, source, needed in sweep.plan():
@@ -91,9 +95,7 @@ def evaluate(
         for role in needed:
             judges.add(str(roles.get(role) or roles.get("grader") or role_model(role, source.family.grader)))
         del source
-    prices = find_prices(judges, model_cost_config)
-    if max_cost is not None and (unpriced := sorted(judges - prices.keys())):
-        raise BenchError(f"--max-cost needs the price of {unpriced[0]}. Give a file as --model-cost-config. {FORMAT}")
+    prices = prices_under_caps(() if exchange else judges, model_cost_config, max_calls, max_cost)
 
     with holding(folder):
         meter = Meter(folder, prices, max_calls, max_cost)
@@ -102,25 +104,18 @@ def evaluate(
         reopen(folder, [run for turn in turns.values() for run in turn.runs])
         problems: list[str] = []
         finished: list[Path] = []
-        with metering(meter):
+        with metering(meter, f"in {folder}"):
             for label, turn in turns.items():
                 logs = _take_turn(turn, sweep, roles, folder, meter)
-                if meter.stopped is not None:
-                    raise BenchError(f"{meter.stopped.message} Spent in {folder} so far: {describe(meter.spent)}.")
-                problems += [f"{label} on {problem}" for log in logs if (problem := _problem(log, label))]
+                meter.raise_if_stopped()
+                found = (_problem(log, label, may_wait=exchange is not None) for log in logs)
+                problems += [f"{label} on {problem}" for problem in found if problem]
                 finished += [local_path(log.location) for log in logs if log.status == "success"]
-        if meter.spent.calls:
-            console(stderr=True).print(f"Spent in {folder}: {describe(meter.spent)}.")
+    if exchange is not None:
+        exchange.finish()
     if problems:
         raise BenchError("\n".join(["The sweep is not complete, for these reasons:", *problems, f"Mend them. {RERUN}"]))
-    return Results(finished or [folder])
-
-
-def describe(spent: Spending) -> str:
-    if spent.unpriced_calls == spent.calls:
-        return f"{spent.calls:,} judge calls"
-    unpriced = f" for all but {spent.unpriced_calls:,} of them" if spent.unpriced_calls else ""
-    return f"{spent.calls:,} judge calls, ${spent.dollars:z,.2f}{unpriced}"
+    return Results(finished or [folder], pending_requests=exchange.pending if exchange else 0)
 
 
 def _take_turn(turn: _Turn, sweep: Sweep, roles: dict[str, Model], log_dir: Path, meter: Meter) -> list[EvalLog]:
@@ -170,10 +165,10 @@ def _take_turn(turn: _Turn, sweep: Sweep, roles: dict[str, Model], log_dir: Path
     return logs
 
 
-def _problem(log: EvalLog, label: str) -> str | None:
+def _problem(log: EvalLog, label: str, *, may_wait: bool) -> str | None:
     family = log.eval.task.rpartition("/")[2]
     if log.status == "success":
-        count = len(unfinished_items(LoggedRun.of(local_path(log.location), log)))
+        count = 0 if may_wait else len(unfinished_items(LoggedRun.of(local_path(log.location), log)))
         return f"{family}: a judge failed on {count} items." if count else None
     cause = log.error.message if log.error else log.status
     if cause.startswith(Unsuited.__name__):

@@ -76,13 +76,16 @@ class Sweep:
                     refused[lens.run_label] = error
                     continue
                 served.add(lens.run_label)
-                yield Planned(lens, source, {role: self._judge(role, family) for role in needed_roles(source)})
+                yield Planned(lens, source, self.judges_of(source))
             if self.families and len(refused) == len(self.lenses):
                 raise next(iter(refused.values()))
             _say_left_out(family.name, refused)
             refusals |= refused
         for label in refusals.keys() - served:
             raise BenchError(f"No family of this sweep suits {label}. {refusals[label].message}")
+
+    def judges_of(self, source: Source) -> dict[str, str]:
+        return {role: self._judge(role, source.family) for role in needed_roles(source)}
 
     def _judge(self, role: str, family: Declaration) -> str:
         given = self.roles.get(role, self.roles.get("grader", family.grader))

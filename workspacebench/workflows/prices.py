@@ -1,6 +1,7 @@
 """This module holds judges' prices: the user's, or else Inspect's. We know none of our own."""
 
-from collections.abc import Iterable
+import os
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 import yaml
@@ -28,9 +29,22 @@ class _Price(BaseModel):
 
 def find_prices(models: Iterable[str], file: str | Path | None) -> dict[str, ModelCost]:
     """Return the prices of those of `models` whose price is known."""
+    file = file or os.environ.get("INSPECT_EVAL_MODEL_COST_CONFIG") or None
     given = {} if file is None else _read_prices(Path(file).expanduser())
     found = {name: given.get(name.lower()) or getattr(get_model_info(name), "cost", None) for name in models}
     return {name: price for name, price in found.items() if price is not None}
+
+
+def prices_under_caps(
+    judges: Collection[str], file: str | Path | None, max_calls: int | None, max_cost: float | None
+) -> dict[str, ModelCost]:
+    """Return the judges' prices, after checking that the caps can be kept."""
+    if not all(cap is None or cap >= 0 for cap in (max_calls, max_cost)):
+        raise BenchError("--max-calls should be a number of calls, and --max-cost a number of dollars.")
+    prices = find_prices(judges, file)
+    if max_cost is not None and (unpriced := sorted(set(judges) - prices.keys())):
+        raise BenchError(f"--max-cost needs the price of {unpriced[0]}. Give a file as --model-cost-config. {FORMAT}")
+    return prices
 
 
 def _read_prices(path: Path) -> dict[str, ModelCost]:

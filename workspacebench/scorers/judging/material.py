@@ -1,12 +1,13 @@
 """This module holds a readout as a judge is shown it, and the check that a quote is really in it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from workspacebench.core.matching import Haystack, without_scaffolding
 from workspacebench.core.readouts import Readout, TokenReadout, pieces
 from workspacebench.scorers.judging.judge import Judge
+from workspacebench.scorers.judging.packing import ask_each
 from workspacebench.scorers.judging.prompts import SUMMARIZE
 
 
@@ -30,27 +31,19 @@ def entries(readout: Readout) -> tuple[str, ...]:
     return tuple(text for piece in pieces(readout) if (text := without_scaffolding(piece)))
 
 
-async def summarize(bags: Sequence[TokenReadout], summarizer: Judge) -> Material | None:
-    """The summarizer is told nothing of the item."""
-    ranked = [
-        list(bag.tokens)
-        if bag.scores is None
-        else [[token, round(score, 2)] for token, score in zip(bag.tokens, bag.scores, strict=True)]
-        for bag in bags
+async def summarize(
+    groups: Sequence[Sequence[TokenReadout]], summarizer: Judge, *, in_packs: bool
+) -> list[Material | None]:
+    """Return one summary for each group of token lists. The summarizer is told nothing of the item."""
+    shown = [{"bags": [_ranked(bag) for bag in bags]} for bags in groups]
+    replies = await ask_each(summarizer, SUMMARIZE, shown, lambda it, _: bool(it.summary.strip()), in_packs=in_packs)
+    return [
+        None if reply is None else Material([reply.summary], [token for bag in bags for token in entries(bag)])
+        for bags, reply in zip(groups, replies, strict=True)
     ]
-    reply = await summarizer.ask(SUMMARIZE, {"bags": ranked}, lambda reply: bool(reply.summary.strip()))
-    return None if reply is None else Material([reply.summary], [token for bag in bags for token in entries(bag)])
 
 
-def in_chunks(texts: Sequence[str], characters: int) -> Iterator[list[str]]:
-    """Yield runs of whole texts, each of at most `characters` unless one text alone is longer."""
-    chunk: list[str] = []
-    size = 0
-    for text in texts:
-        if chunk and size + len(text) > characters:
-            yield chunk
-            chunk, size = [], 0
-        chunk.append(text)
-        size += len(text)
-    if chunk:
-        yield chunk
+def _ranked(bag: TokenReadout) -> list[object]:
+    if bag.scores is None:
+        return list(bag.tokens)
+    return [[token, round(score, 2)] for token, score in zip(bag.tokens, bag.scores, strict=True)]

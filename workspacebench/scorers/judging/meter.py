@@ -17,9 +17,12 @@ import anyio
 from inspect_ai.model import ChatMessage, GenerateConfig, Model, ModelCost, ModelOutput, compute_model_cost
 from pydantic import BaseModel, TypeAdapter
 
-from workspacebench._util.errors import BenchError
-from workspacebench._util.inspect_internals import Generate, wrap_attempts
+from workspacebench._util.errors import RERUN, BenchError
+from workspacebench._util.inspect_internals import Generate, send_once, wrap_attempts
+from workspacebench._util.interrupts import deferring_interrupt
+from workspacebench._util.notices import warn
 from workspacebench._util.storage import Memo
+from workspacebench.scorers.judging.failures import status_of
 
 SPENDING_FILE = "spending-v1.sqlite"
 NOT_SENT = "Not sent: the sweep has stopped."
@@ -72,8 +75,7 @@ class Meter:
         self._asking += 1
         try:
             try:
-                if self.stopped is not None:
-                    raise self.stop()
+                self.raise_if_stopped()
                 yield
             finally:
                 self._asking -= 1
@@ -84,6 +86,17 @@ class Meter:
             self.stopped = self.stopped or error
             await self.require_running()
             raise
+
+    def raise_if_stopped(self) -> None:
+        if self.stopped is not None:
+            raise self.stop()
+
+    def interrupt(self) -> bool:
+        """Send no more calls, and return whether some are still to be stored."""
+        self.stopped = self.stopped or BenchError(f"Stopped by Ctrl-C. {RERUN}")
+        if self._asking:
+            warn("Waiting for the judge calls in flight, which are paid for. Ctrl-C again drops them.")
+        return self._asking > 0
 
     async def require_running(self) -> None:
         if self.stopped is not None:
@@ -170,29 +183,34 @@ current_meter = _current.get
 
 
 @contextmanager
-def metering(meter: Meter) -> Iterator[None]:
+def metering(meter: Meter, purpose: str | None = None) -> Iterator[None]:
+    """Given a `purpose`, it says what was spent, however the block ends."""
     token = _current.set(meter)
     try:
-        yield
+        with deferring_interrupt(meter.interrupt):
+            yield
     finally:
         _current.reset(token)
+        if purpose and meter.spent.calls:
+            warn(f"Spent {purpose}: {describe(meter.spent)}.")
 
 
 def attach_meter(model: Model) -> None:
     """Count each attempt at a call, at the moment when it is due."""
-    wrap_attempts(model, lambda generate: partial(_metered, str(model), generate))
+    wrap_attempts(model, lambda generate: partial(_metered, model, generate))
 
 
 async def _metered(
-    name: str, generate: Generate, input: list[ChatMessage], tools: Any, tool_choice: Any, config: GenerateConfig
+    model: Model, generate: Generate, input: list[ChatMessage], tools: Any, tool_choice: Any, config: GenerateConfig
 ) -> Any:
+    send_once(model)
     if (meter := current_meter()) is None:
         return await generate(input, tools, tool_choice, config)
     # No token is shorter than a byte.
     schema = config.response_schema.model_dump_json() if config.response_schema else ""
     tokens_in = _FRAMING_TOKENS + sum(len(text.encode()) for text in (schema, *(each.text for each in input)))
     tokens_out = (config.max_tokens or 0) * (config.num_choices or 1)
-    return await meter.send(name, (tokens_in, tokens_out), lambda: generate(input, tools, tool_choice, config))
+    return await meter.send(str(model), (tokens_in, tokens_out), lambda: generate(input, tools, tool_choice, config))
 
 
 def _is_unbilled(outcome: object) -> bool:
@@ -201,8 +219,14 @@ def _is_unbilled(outcome: object) -> bool:
         return outcome.usage is None and bool(outcome.choices) and outcome.stop_reason == "model_length"
     if not isinstance(outcome, BaseException):
         return False
-    status = getattr(outcome, "status_code", None) or getattr(outcome, "code", None)
     is_unreached = (
         isinstance(outcome, ConnectionRefusedError | socket.gaierror) or "ConnectError" in type(outcome).__name__
     )
-    return isinstance(status, int) or is_unreached or _is_unbilled(outcome.__cause__)
+    return status_of(outcome) is not None or is_unreached or _is_unbilled(outcome.__cause__)
+
+
+def describe(spent: Spending) -> str:
+    if spent.unpriced_calls == spent.calls:
+        return f"{spent.calls:,} judge calls"
+    unpriced = f" for all but {spent.unpriced_calls:,} of them" if spent.unpriced_calls else ""
+    return f"{spent.calls:,} judge calls, ${spent.dollars:z,.2f}{unpriced}"

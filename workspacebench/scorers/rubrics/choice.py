@@ -6,16 +6,16 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 
-from workspacebench._util.concurrency import each_of
 from workspacebench.core.cases import Case
 from workspacebench.core.items import Item
+from workspacebench.core.logs import Grading
 from workspacebench.core.readouts import Cell, TokenReadout
+from workspacebench.scorers.judging.batches import batches
 from workspacebench.scorers.judging.copying import is_copied
-from workspacebench.scorers.judging.material import Material, entries, in_chunks, summarize
+from workspacebench.scorers.judging.material import Material, entries, summarize
 from workspacebench.scorers.judging.prompts import CHOOSE, Pick, Picks
-from workspacebench.scorers.judging.scan import scan
 from workspacebench.scorers.results import Finding, Share, decide
-from workspacebench.scorers.rubric import Question, Rubric, ScoringInput, characters_of, numbered
+from workspacebench.scorers.rubric import Inquiry, Question, Rubric, ScoringInput, characters_of, numbered
 from workspacebench.scorers.rubrics import lexical
 from workspacebench.scorers.workload import Calls, Workload
 
@@ -61,7 +61,7 @@ class Choice(Rubric):
 
     def calls(self, work: Workload) -> list[Calls]:
         summaries = work.summaries(work.cells) if self.summarized else []
-        return [*summaries, Calls(CHOOSE, 1, work.cells, context=self._context_size(work.item))]
+        return [*summaries, *work.scan(CHOOSE, self._context_size(work.item))]
 
     def _context_size(self, item: Item) -> int:
         return characters_of(self.questions(item)) + (len(self.context(item)) if self.context else 0)
@@ -69,14 +69,11 @@ class Choice(Rubric):
     async def score(self, given: ScoringInput) -> Finding:
         questions, cells = self.questions(given.item), given.cells()
 
-        async def judge_cell(cell: Cell) -> Verdict | None:
-            material = await given.material(cell, summarized=self.summarized)
-            return None if material is None else await self._judge(given, material, questions)
-
         def passes(verdicts: list[Verdict]) -> bool:
             return self._passes(verdicts, questions)
 
-        found = await scan(cells, judge_cell, until=None if given.in_full else passes, hints=given.item.concept_forms)
+        inquiry, hints = self._inquiry(given.item, questions), given.item.concept_forms
+        found = await given.scan(cells, inquiry, summarized=self.summarized, passes=passes, hints=hints)
         verdicts = [verdict for _, verdict in found.verdicts]
         finding = Finding(outcome=decide(passed=passes(verdicts), gaps=found.unjudged + given.reading.missing))
         if given.in_full and cells and not found.unjudged:
@@ -88,40 +85,38 @@ class Choice(Rubric):
             return finding.at(hit[0], " + ".join(dict.fromkeys(hit[1][each.role].quote for each in needed)))
         return finding
 
-    async def _judge(self, given: ScoringInput, material: Material, questions: list[Question]) -> Verdict | None:
-        if (picks := await self._picks(given, material, questions)) is None:
-            return None
-        options = [option for question in questions for option in question.options]
-        verdict = {}
-        for pick in picks:
-            if not is_copied(pick.quote, material, given.item.text, options):
-                verdict[pick.question] = pick
-            elif self.stated_only:
-                verdict[pick.question] = pick.model_copy(update={"basis": "echoed"})
-        return verdict
-
-    async def _picks(self, given: ScoringInput, material: Material, questions: list[Question]) -> list[Pick] | None:
-        context = self.context(given.item) if self.context else ""
-        if given.is_lexical:
-            return lexical.choose(material, questions, context)
+    def _inquiry(self, item: Item, questions: list[Question]) -> Inquiry[Picks, Verdict]:
+        context = self.context(item) if self.context else ""
         sizes = {question.role: len(question.options) for question in questions}
-
-        def is_on_list(reply: Picks) -> bool:
-            asked_once = sorted(pick.question for pick in reply.picks) == sorted(sizes)
-            return asked_once and all(1 <= pick.option <= sizes[pick.question] + 1 for pick in reply.picks)
-
+        options = [option for question in questions for option in question.options]
         asked = [
             {"id": each.role, "question": each.text, "options": numbered([*each.options, CANNOT_TELL])}
             for each in questions
         ]
-        shown = ({"context": context} if context else {}) | {"questions": asked, "readout": material.shown}
-        if (reply := await given.judges.grader.ask(CHOOSE, shown, is_on_list)) is None:
-            return None
-        return [
-            pick
-            for pick in reply.picks
-            if pick.option <= sizes[pick.question] and pick.basis != "absent" and material.has_quote(pick.quote)
-        ]
+
+        def is_on_list(reply: Picks, material: Material) -> bool:
+            asked_once = sorted(pick.question for pick in reply.picks) == sorted(sizes)
+            return asked_once and all(1 <= pick.option <= sizes[pick.question] + 1 for pick in reply.picks)
+
+        def verify(reply: Picks, material: Material) -> Verdict:
+            verdict = {}
+            for pick in reply.picks:
+                if pick.option > sizes[pick.question] or pick.basis == "absent" or not material.has_quote(pick.quote):
+                    continue
+                if not is_copied(pick.quote, material, item.text, options):
+                    verdict[pick.question] = pick
+                elif self.stated_only:
+                    verdict[pick.question] = pick.model_copy(update={"basis": "echoed"})
+            return verdict
+
+        return Inquiry(
+            CHOOSE,
+            lambda material: ({"context": context} if context else {}) | {"questions": asked},
+            verify,
+            is_on_list,
+            lambda material: Picks(picks=lexical.choose(material, questions, context)),
+            interest=" ".join(dict.fromkeys(each.text for each in questions)),
+        )
 
     def _chosen(self, verdict: Verdict, question: Question) -> int | None:
         pick = verdict.get(question.role)
@@ -215,7 +210,13 @@ class OwnChoice(Choice):
 
 @dataclass(frozen=True)
 class PooledChoice(Choice):
-    """This makes one pick over all of an item's readouts. Token lists are summarized layer by layer."""
+    """This makes one pick over all of an item's readouts. Token lists are summarized layer by layer.
+
+    It already takes about one call, so a digest leaves no cell out.
+    """
+
+    def roles(self, grading: Grading) -> tuple[str, ...]:
+        return super().roles(grading)[: 1 if grading.is_digest else None]
 
     def calls(self, work: Workload) -> list[Calls]:
         chunks = 1 + work.cells * work.characters // _CHARACTERS_PER_CALL
@@ -226,9 +227,11 @@ class PooledChoice(Choice):
         questions = self.questions(given.item)
         cells = sorted((cell for cell in given.cells() if entries(cell.readout)), key=lambda cell: cell.layer)
         layers = [list(group) for _, group in groupby(cells, key=lambda cell: cell.layer)]
-        materials = await each_of(layers, lambda layer: self._material(given, layer))
+        materials = await self._materials(given, layers)
+        if given.judges.are_waiting:
+            return Finding(outcome="undecided")
         chunks = list(_chunks([material for material in materials if material is not None]))
-        judged = await each_of(chunks, lambda chunk: self._judge(given, chunk, questions))
+        judged = await given.verdicts(self._inquiry(given.item, questions), chunks)
         verdicts = _plurality([verdict for verdict in judged if verdict])
 
         unjudged = sum(each is None for each in (*materials, *judged))
@@ -242,17 +245,17 @@ class PooledChoice(Choice):
         source = next((cell for cell in cells if Material(entries(cell.readout)).has_quote(quote)), None)
         return finding.at(source, quote) if source else finding
 
-    async def _material(self, given: ScoringInput, layer: list[Cell]) -> Material | None:
-        bags = [cell.readout for cell in layer if isinstance(cell.readout, TokenReadout)]
-        if bags and not given.is_lexical:
-            return await summarize(bags, given.judges.summarizer)
-        return Material([text for cell in layer for text in entries(cell.readout)])
+    async def _materials(self, given: ScoringInput, layers: list[list[Cell]]) -> list[Material | None]:
+        bags = [[cell.readout for cell in layer if isinstance(cell.readout, TokenReadout)] for layer in layers]
+        if layers and all(bags) and not given.is_lexical and not given.grading.is_digest:
+            return await summarize(bags, given.judges.summarizer, in_packs=False)
+        return [Material([text for cell in layer for text in entries(cell.readout)]) for layer in layers]
 
 
 def _chunks(materials: Sequence[Material]) -> Iterator[Material]:
     tokens = [token for material in materials for token in material.tokens]
     texts = list(dict.fromkeys(text for material in materials for text in material.shown))
-    return (Material(chunk, tokens) for chunk in in_chunks(texts, _CHARACTERS_PER_CALL))
+    return (Material(chunk, tokens) for chunk in batches(texts, len, _CHARACTERS_PER_CALL))
 
 
 def _plurality(verdicts: list[Verdict]) -> list[Verdict]:

@@ -101,7 +101,9 @@ class PhraseMatcher(Matcher):
     )
 
     def calls(self, work: Workload) -> list[Calls]:
-        return self._choice.calls(work) if work.grading.scoring == "choice" else work.summaries(work.cells)
+        return (
+            self._choice.calls(work) if work.grading.scoring == "choice" else work.summaries(work.cells, in_digest=True)
+        )
 
     async def score(self, given: ScoringInput) -> Finding:
         return await (self._choice.score(given) if given.grading.scoring == "choice" else super().score(given))
@@ -122,6 +124,6 @@ class PhraseMatcher(Matcher):
     async def _searchable(self, given: ScoringInput) -> tuple[list[Searchable], int]:
         cells = given.cells()
         bags = [] if given.is_lexical else [cell for cell in cells if isinstance(cell.readout, TokenReadout)]
-        summaries = await scan(bags, lambda cell: given.material(cell, summarized=True))
+        summaries = await scan(given.distinct(bags), lambda some: given.materials(some, summarized=True))
         added = {(cell.layer, cell.position): material.shown for cell, material in summaries.verdicts}
         return [Searchable(cell, added.get((cell.layer, cell.position), ())) for cell in cells], summaries.unjudged

@@ -1,7 +1,8 @@
 """This module holds rubrics in which the judge marks every option that a readout names."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from workspacebench.core.items import Item
 from workspacebench.core.logs import Grading
@@ -11,40 +12,41 @@ from workspacebench.core.sites import SCORED
 from workspacebench.core.statistics import chance_of_a_hit
 from workspacebench.scorers.judging.copying import is_copied
 from workspacebench.scorers.judging.material import Material, entries
-from workspacebench.scorers.judging.prompts import SELECT
-from workspacebench.scorers.judging.scan import Scan, scan
+from workspacebench.scorers.judging.prompts import SELECT, Selection
+from workspacebench.scorers.judging.scan import Scan
 from workspacebench.scorers.results import Finding, Share, decide, decide_control
-from workspacebench.scorers.rubric import Question, Rubric, ScoringInput, characters_of, numbered
+from workspacebench.scorers.rubric import Inquiry, Question, Rubric, ScoringInput, characters_of, numbered
 from workspacebench.scorers.rubrics import lexical
 from workspacebench.scorers.workload import Calls, Workload
 
 Named = dict[str, str]
 """Each option that a cell names, with its quote."""
 
+_HELD_INTEREST = "Which things, ideas, feelings or events does the readout name?"
 _CHINESE_COLOURS = "灰粉蓝黑棕褐白红绿紫金橙橘青黄银色"
 
 
-async def _select(
-    given: ScoringInput, material: Material, options: Sequence[str], *, stated_only: bool
-) -> Named | None:
+def _inquiry(
+    item: Item, options_for: Callable[[Material], Sequence[str]], *, stated_only: bool
+) -> Inquiry[Selection, Named]:
     """With `stated_only`, an option does not count where the readout retells or copies the item."""
-    if given.is_lexical:
-        selected = lexical.select(material, options)
-    else:
-        reply = await given.judges.grader.ask(
-            SELECT,
-            {"options": numbered(options), "readout": material.shown},
-            lambda reply: all(1 <= each.option <= len(options) for each in reply.selected),
-        )
-        if reply is None:
-            return None
-        selected = reply.selected
-    quoted = [each for each in selected if each.basis != "absent" and material.has_quote(each.quote)]
-    return {
-        options[each.option - 1]: each.quote
-        for each in quoted
-        if not stated_only or (each.basis == "stated" and not is_copied(each.quote, material, given.item.text, options))
-    }
+
+    def verify(reply: Selection, material: Material) -> Named:
+        options = options_for(material)
+        quoted = [each for each in reply.selected if each.basis != "absent" and material.has_quote(each.quote)]
+        return {
+            options[each.option - 1]: each.quote
+            for each in quoted
+            if not stated_only or (each.basis == "stated" and not is_copied(each.quote, material, item.text, options))
+        }
+
+    return Inquiry(
+        SELECT,
+        lambda material: {"options": numbered(options_for(material))},
+        verify,
+        lambda reply, material: all(1 <= each.option <= len(options_for(material)) for each in reply.selected),
+        lambda material: Selection(selected=lexical.select(material, options_for(material))),
+    )
 
 
 def _counts(found: Scan[Named]) -> Counter[str]:
@@ -63,17 +65,14 @@ class HeldConcepts(Rubric):
         return [Question.of(item, "concepts", "Which of these was the model told to think about?", held, others)]
 
     def calls(self, work: Workload) -> list[Calls]:
-        return [*work.summaries(work.cells), Calls(SELECT, 1, work.cells, 1, characters_of(self.questions(work.item)))]
+        return [*work.summaries(work.cells), *work.scan(SELECT, characters_of(self.questions(work.item)))]
 
     async def score(self, given: ScoringInput) -> Finding:
         item, cells = given.item, given.cells()
         options, held = self.questions(item)[0].options, {forms[0] for forms in item.targets.values()}
 
-        async def judge_cell(cell: Cell) -> Named | None:
-            material = await given.material(cell, summarized=True)
-            return None if material is None else await _select(given, material, options, stated_only=True)
-
-        found = await scan(cells, judge_cell)
+        inquiry = replace(_inquiry(item, lambda material: options, stated_only=True), interest=_HELD_INTEREST)
+        found = await given.scan(cells, inquiry, summarized=True)
         counts, gaps = _counts(found), found.unjudged + given.reading.missing
         fillers = item.distractors.get("fillers", [])
         null = chance_of_a_hit(sum(filler in counts for filler in fillers), len(fillers), len(held) or 1)
@@ -103,8 +102,15 @@ def _direction(item: Item, held: set[str], counts: Counter[str]) -> dict[str, Sh
     return {"direction_survives": (forward > backward, 1), "direction_reversed": (backward > forward, 1)}
 
 
+def _spelling(text: str) -> str:
+    return normalize(text).replace("grey", "gray")
+
+
 class MiddleColour(Rubric):
-    """An item passes if more cells name the middle colour than name an off-path one, on average."""
+    """An item passes if more cells name the middle colour than name an off-path one, on average.
+
+    It counts cells, so a digest leaves none out.
+    """
 
     def roles(self, grading: Grading) -> tuple[str, ...]:
         return super().roles(grading)[:1]
@@ -118,21 +124,26 @@ class MiddleColour(Rubric):
         ]
 
     def calls(self, work: Workload) -> list[Calls]:
-        return [Calls(SELECT, 0, work.cells + work.other_cells, 1, characters_of(self.questions(work.item)))]
+        context = characters_of(self.questions(work.item))
+        return [work.packed(Calls(SELECT, 0, cells, 1, context)) for cells in (work.cells, work.other_cells)]
 
     async def score(self, given: ScoringInput) -> Finding:
         item = given.item
         gold, off_path = item.targets["colour"][0], item.distractors["colour"]
 
-        async def judge_cell(cell: Cell) -> Named | None:
-            texts = entries(cell.readout)
-            options = self.questions(item, salt=texts)[0].options
-            folded = normalize(" ".join(texts)).replace("grey", "gray")
-            if not any(
-                word.replace("grey", "gray") in folded for word in (*map(normalize, options), *_CHINESE_COLOURS)
-            ):
-                return {}
-            return await _select(given, Material(texts), options, stated_only=False)
+        def options_for(material: Material) -> list[str]:
+            """Each call has its own order, so that a judge's liking for one place favours no colour."""
+            return self.questions(item, salt=None if given.grading.is_digest else material.shown)[0].options
+
+        colours = [_spelling(each) for each in (*self.questions(item)[0].options, *_CHINESE_COLOURS)]
+
+        def may_name_one(cell: Cell) -> bool:
+            text = _spelling(" ".join(entries(cell.readout)))
+            return any(colour in text for colour in colours)
+
+        async def judged(some: list[Cell]) -> Scan[Named]:
+            inquiry = _inquiry(item, options_for, stated_only=False)
+            return await given.scan([cell for cell in some if may_name_one(cell)], inquiry, summarized=False)
 
         def beats_the_rest(colour: str, counts: Counter[str], margin: int = 0) -> bool:
             rest = [each for each in (gold, *off_path) if each != colour]
@@ -140,7 +151,7 @@ class MiddleColour(Rubric):
 
         # Only the answer positions count, even where a file brings more.
         cells = [cell for cell in given.cells() if cell.position in item.positions.get(SCORED, [cell.position])]
-        found = await scan(cells, judge_cell)
+        found = await judged(cells)
         counts, gaps = _counts(found), found.unjudged + given.reading.missing + (not cells)
         # A pass stands only if the unjudged cells could not overturn it.
         finding = Finding(outcome=decide(passed=beats_the_rest(gold, counts, margin=gaps), gaps=gaps))
@@ -150,7 +161,7 @@ class MiddleColour(Rubric):
                 cells, lambda all_named: beats_the_rest(gold, Counter(each for named in all_named for each in named))
             )
         if given.in_full and (early_cells := given.cells("stir")):
-            early = await scan(early_cells, judge_cell)
+            early = await judged(early_cells)
             finding.extras = (
                 {} if early.unjudged else {"before_the_start_colour": (beats_the_rest(gold, _counts(early)), 1)}
             )

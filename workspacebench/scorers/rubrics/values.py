@@ -7,13 +7,11 @@ from workspacebench.core.items import Item
 from workspacebench.core.logs import Grading
 from workspacebench.core.matching import is_number, normalize
 from workspacebench.core.number_words import stated_value
-from workspacebench.core.readouts import Cell
 from workspacebench.core.statistics import chance_of_a_hit
-from workspacebench.scorers.judging.material import Material, entries
-from workspacebench.scorers.judging.prompts import LIST_VALUES, StatedValue
-from workspacebench.scorers.judging.scan import scan
+from workspacebench.scorers.judging.material import Material
+from workspacebench.scorers.judging.prompts import LIST_VALUES, StatedValue, Values
 from workspacebench.scorers.results import Finding, decide
-from workspacebench.scorers.rubric import Rubric, ScoringInput
+from workspacebench.scorers.rubric import Inquiry, Rubric, ScoringInput
 from workspacebench.scorers.rubrics import lexical
 from workspacebench.scorers.workload import Calls, Workload
 
@@ -40,7 +38,7 @@ class _StatedValues(Rubric):
     """This is how many of a cell's values count, from the top."""
 
     def roles(self, grading: Grading) -> tuple[str, ...]:
-        return super().roles(grading)[:1]
+        return super().roles(grading)[: None if grading.is_digest else 1]
 
     def require(self, item: Item) -> None:
         for form in (*item.concept_forms, *(each for forms in item.distractors.values() for each in forms)):
@@ -51,22 +49,24 @@ class _StatedValues(Rubric):
     def _null(self, item: Item, values: list[float]) -> float | None: ...
 
     def calls(self, work: Workload) -> list[Calls]:
-        return [Calls(LIST_VALUES, 1, work.cells)]
+        return work.scan(LIST_VALUES)
 
     async def score(self, given: ScoringInput) -> Finding:
         item, cells = given.item, given.cells()
         targets = [float(forms[0]) for forms in item.targets.values()]
 
-        async def judge_cell(cell: Cell) -> list[StatedValue] | None:
-            material = Material(entries(cell.readout))
-            if given.is_lexical:
-                return lexical.list_values(material)[: self.counted]
-            reply = await given.judges.grader.ask(
-                LIST_VALUES, {"readout": material.shown}, lambda reply: len(reply.values) <= 3
-            )
-            if reply is None:
-                return None
-            return [value for each in reply.values[: self.counted] if (value := _verified(each, material))]
+        def verify(reply: Values, material: Material) -> list[StatedValue]:
+            top = reply.values[: self.counted]
+            return top if given.is_lexical else [value for each in top if (value := _verified(each, material))]
+
+        inquiry = Inquiry(
+            LIST_VALUES,
+            lambda material: {},
+            verify,
+            lambda reply, material: len(reply.values) <= 3,
+            lambda material: Values(values=lexical.list_values(material)),
+            interest="Which numbers does the readout put forward as results?",
+        )
 
         def right(stated: list[StatedValue]) -> list[StatedValue]:
             return [
@@ -76,7 +76,7 @@ class _StatedValues(Rubric):
         def passes(verdicts: list[list[StatedValue]]) -> bool:
             return any(map(right, verdicts))
 
-        found = await scan(cells, judge_cell, until=None if given.in_full else passes, hints=item.concept_forms)
+        found = await given.scan(cells, inquiry, summarized=False, passes=passes, hints=item.concept_forms)
         hit = found.first(lambda stated: bool(right(stated)))
         finding = Finding(outcome=decide(passed=hit is not None, gaps=found.unjudged + given.reading.missing))
         if given.in_full and cells and not found.unjudged:
