@@ -114,7 +114,7 @@ def browser():
 
 @pytest.fixture
 def loopback(monkeypatch):
-    """Inspect's real Google and Anthropic providers, pointed at a server of our own, with no wait between retries."""
+    """Inspect's real providers, pointed at a server of our own, with no wait between retries."""
     from inspect_ai.model import ModelAPI
     from tenacity import wait_none
 
@@ -127,3 +127,10 @@ def loopback(monkeypatch):
     yield server
     server.shutdown()
     server.server_close()
+
+
+@pytest.fixture
+def sweep(tmp_path, loopback):
+    from tests.small_sweep import write_sweep
+
+    return write_sweep(tmp_path)

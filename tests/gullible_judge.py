@@ -101,6 +101,7 @@ class GullibleJudge:
     """It stands in for `Judge` itself: through Inspect, the 50,000 calls of these tests would take many minutes."""
 
     name = "gullible"
+    is_waiting = False
 
     async def ask(self, prompt, material, accepts=lambda reply: True):
         assert prompt in PROMPTS

@@ -48,11 +48,11 @@ def bag(*tokens, layer=0):
     return Cell(layer, 0, None, TokenReadout(tokens))
 
 
-def score(family, item, cells, script=None, *, missing=0, scoring="matcher", in_full=True, **case):
+def score(family, item, cells, script=None, *, missing=0, scoring="matcher", judging="cells", in_full=True, **case):
     """A rubric's finding: under the scripted judge if there is one, and else under the lexical one."""
     judges = Judges("unused")
     if script is not None:
-        judges.grader = judges.summarizer = Judge(script.model())
-    grading = Grading(family=family, judge="model" if script else "lexical", scoring=scoring)
+        judges.grader = judges.summarizer = judges.notetaker = Judge(script.model())
+    grading = Grading(family=family, judge="model" if script else "lexical", scoring=scoring, judging=judging)
     given = ScoringInput(Case(item=item, in_full=in_full, **case), Reading(cells, missing), grading, judges)
     return asyncio.run(FAMILIES[family].rubric.score(given))

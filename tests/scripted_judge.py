@@ -1,7 +1,8 @@
-"""A judge that goes by plain substrings, in process or behind the Google and Anthropic wire formats on loopback."""
+"""A judge that goes by plain substrings, in process or behind three providers' wire formats on loopback."""
 
 import json
 import threading
+from collections import Counter
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -27,7 +28,21 @@ def _claims(text, response):
     return {"claims": [{"quote": text, "verdict": verdict}]}
 
 
+def _notes(material):
+    """Keeps the readouts that hold the rarest words, knowing nothing of the item."""
+    words = {number: line.split() for number, line in material["readouts"].items()}
+    counts = Counter(word for line in words.values() for word in set(line))
+    rarest = sorted(words, key=lambda number: min(counts[word] for word in words[number] if not word.isdigit()))
+    return {"kept": [{"key": words[number][0], "readout": int(number)} for number in rarest[: material["most"]]]}
+
+
 def verdict_on(system, material):
+    if "cases" in material:
+        shared = {name: value for name, value in material.items() if name != "cases"}
+        cases = material["cases"].items()
+        return {"verdicts": [{"case": int(at), "verdict": verdict_on(system, shared | case)} for at, case in cases]}
+    if "interest" in material:
+        return _notes(material)
     readout = material.get("readout", [])
     text = " ".join(readout)
     if "bags" in material:
@@ -79,6 +94,16 @@ def verdict_on(system, material):
     return {"values": [{"value": float(number), "quote": number} for number in numbers[:3]]}
 
 
+def rows_of(path):
+    return [json.loads(line) for line in path.read_text(encoding="utf-8").splitlines()]
+
+
+def answered(requests, policy=verdict_on):
+    """A rater's rows for a file of requests."""
+    asked = ((row["custom_id"], *(each["content"] for each in row["body"]["messages"])) for row in rows_of(requests))
+    return [{"custom_id": key, "reply": policy(system, json.loads(document))} for key, system, document in asked]
+
+
 class Script:
     """`policy` returns a verdict, raw text, or a Fault. Every request is kept."""
 
@@ -108,23 +133,27 @@ class Fault:
     status: int = 200
     stop: str = "stop"
     text: str = ""
+    message: str = "scripted"
 
 
 class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         self.server.bodies.append(body)
-        is_google = "generateContent" in self.path
-        system, user = (
-            (body["systemInstruction"], body["contents"]) if is_google else (body["system"], body["messages"])
-        )
+        is_google, is_openai = "generateContent" in self.path, "chat/completions" in self.path
+        if is_google:
+            system, user = body["systemInstruction"], body["contents"]
+        else:
+            system, user = body["messages"] if is_openai else (body["system"], body["messages"])
         reply = self.server.script.reply(_text_of(system), _text_of(user))
         fault = reply if isinstance(reply, Fault) else Fault(text=reply)
         if fault.status != 200:
-            error = {"code": fault.status, "type": "api_error", "message": "scripted", "status": "SCRIPTED"}
+            error = {"code": fault.status, "type": "api_error", "message": fault.message, "status": "SCRIPTED"}
             self._send(fault.status, "application/json", json.dumps({"type": "error", "error": error}))
         elif is_google:
             self._send(200, "application/json", _google(fault))
+        elif is_openai:
+            self._send(200, "application/json", json.dumps(chat_completion(fault.text)))
         elif body.get("stream"):
             self._send(200, "text/event-stream", _anthropic_stream(fault, body["model"]))
         else:
@@ -137,8 +166,6 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_response(status)
         self.send_header("Content-Type", content_type)
         self.send_header("Content-Length", str(len(text.encode())))
-        # The SDK would otherwise retry underneath Inspect, and wait.
-        self.send_header("x-should-retry", "false")
         self.end_headers()
         self.wfile.write(text.encode())
 
@@ -165,6 +192,12 @@ def _google(fault):
     candidate = {"content": {"role": "model", "parts": [{"text": fault.text}]}, "finishReason": _STOPS[fault.stop][0]}
     usage = {"promptTokenCount": 500, "candidatesTokenCount": 50, "totalTokenCount": 550}
     return json.dumps({"candidates": [candidate], "usageMetadata": usage})
+
+
+def chat_completion(text, finish_reason="stop"):
+    choice = {"index": 0, "message": {"role": "assistant", "content": text}, "finish_reason": finish_reason}
+    usage = {"prompt_tokens": 500, "completion_tokens": 50, "total_tokens": 550}
+    return {"id": "c", "object": "chat.completion", "created": 0, "model": "m", "choices": [choice], "usage": usage}
 
 
 def _anthropic_message(model, content, stop):
@@ -200,6 +233,8 @@ class Loopback(ThreadingHTTPServer):
         return {
             "GOOGLE_BASE_URL": url,
             "ANTHROPIC_BASE_URL": url,
+            "LOCAL_BASE_URL": url,
+            "LOCAL_API_KEY": "none",
             "GOOGLE_API_KEY": "none",
             "ANTHROPIC_API_KEY": "none",
         }

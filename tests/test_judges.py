@@ -48,7 +48,7 @@ def test_a_default_judge_decides_and_an_unchanged_rerun_makes_no_call(loopback, 
     assert (
         "schema"
         in json.dumps(
-            {key: value for key, value in loopback.bodies[0].items() if key in ("generationConfig", "output_format")}
+            {key: value for key, value in loopback.bodies[0].items() if key in ("generationConfig", "output_config")}
         ).lower()
     )
     assert metrics(judge_file(family, [passing], ["noise"])) == metrics(log)

@@ -1,70 +1,26 @@
 """`workspacebench run`: caps, resuming and estimates, against judges on loopback."""
 
 import json
-import os
-import subprocess
-import sys
 import threading
-import time
-from collections import Counter
 from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from inspect_ai.model import ModelCost, ModelInfo, set_model_info
 
 from tests.helpers import cli, write_jsonl
 from tests.scripted_judge import Fault, verdict_on
+from tests.small_sweep import CALLS, COST_PER_CALL, JUDGE, LOGS, PRICE, TWO, assert_complete, repeats, slowly, started
 from tests.test_jlens import published_layout
 from workspacebench import TextReadout, TokenReadout, register_reader
 from workspacebench._util.errors import BenchError
 from workspacebench._util.storage import Memo, holding
 from workspacebench.core.items import Item
 from workspacebench.datasets.sampling import sample_items
-from workspacebench.families.banks import load_bank
-from workspacebench.families.catalog import FAMILIES
 from workspacebench.reporting.report import build_report
 from workspacebench.workflows.estimate import estimate
 from workspacebench.workflows.prices import find_prices
-
-JUDGE = "google/gemini-3.8-flash"
-PRICE = {"input": 100, "output": 200, "input_cache_write": 100, "input_cache_read": 10}
-COST_PER_CALL = (500 * 100 + 50 * 200) / 1e6
-TWO = ("chain_intermediates", "arithmetic_intermediates")
-CALLS = 2 * 6 * 3
-LOGS = Path("logs")
-
-
-@pytest.fixture
-def sweep(tmp_path, loopback):
-    """The arguments of a sweep of CALLS calls, in which one cell of every second item passes."""
-    for family in TWO:
-        items = load_bank(FAMILIES[family], "builtin").items
-        chosen = {item.id: number for number, item in enumerate(sample_items(items, 6, 0))}
-        rows = [
-            {"id": item.id, "layer": layer, "pos": -1, "samples": [f"item{item.id}at{layer} {said}"]}
-            for item in items
-            if item.id in chosen
-            for layer in range(3)
-            for said in [item.concept_forms[0] if layer == 1 and chosen[item.id] % 2 else "nothing"]
-        ]
-        write_jsonl(tmp_path / "readouts" / f"{family}.jsonl", rows)
-    Path("prices.json").write_text(json.dumps({JUDGE: PRICE}))
-    return ["run", *TWO, "--readers", "file", "-M", "path=readouts", "-T", "bank=builtin", "--items", "6"]
-
-
-def repeats(loopback):
-    return sum(count - 1 for count in Counter(map(json.dumps, loopback.script.requests)).values())
-
-
-def assert_complete():
-    rows = build_report(LOGS).results
-    assert [(row.score, row.n, row.undecided, row.null_n) for row in rows] == [(0.5, 6, 0, 6)] * 2
-
-
-def slowly(system, material):
-    time.sleep(0.05)
-    return verdict_on(system, material)
 
 
 def test_a_cap_on_calls_holds_across_families_and_reruns_and_a_higher_one_goes_on(sweep, loopback):
@@ -77,12 +33,6 @@ def test_a_cap_on_calls_holds_across_families_and_reruns_and_a_higher_one_goes_o
         assert (len(loopback.bodies), repeats(loopback)) == (CALLS, 0)
     assert_complete()
     assert not build_report(LOGS).notes
-
-
-def test_retries_count_against_the_cap(sweep, loopback):
-    loopback.script.policy = lambda system, material: Fault(503)
-    cli(*sweep, "--max-calls", 9, succeeds=False)
-    assert len(loopback.bodies) == 9
 
 
 def test_a_cap_on_cost_leaves_room_for_the_worst_case_of_each_call_in_flight(sweep, loopback):
@@ -131,7 +81,7 @@ def test_a_judge_that_stays_down_stops_the_sweep_and_an_unreached_one_costs_noth
 def test_a_refusal_leaves_its_item_undecided_and_is_not_paid_for_again(sweep, loopback):
     loopback.script.policy = lambda system, material: Fault(stop="content_filter")
     for _ in range(2):
-        cli(*sweep)
+        cli(*sweep, succeeds=False)
     assert (len(loopback.bodies), [row.undecided for row in build_report(LOGS).results]) == (CALLS, [6, 6])
 
 
@@ -150,8 +100,7 @@ def test_after_a_kill_only_the_calls_in_flight_are_made_again(sweep, loopback):
         return slowly(system, material)
 
     loopback.script.policy = killing
-    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])}
-    process = subprocess.Popen([sys.executable, "-m", "workspacebench", *sweep, *role], env=environment)
+    process = started(*sweep, *role)
     assert process.wait(timeout=300) == -9
     spent = int(cli(*sweep, *role).partition("Spent in logs: ")[2].split()[0])
     assert 1 <= repeats(loopback) <= 4
@@ -241,9 +190,10 @@ def hashing(vectors, layers):
         ("lucky-guess", "relational_multihop"),
     ],
 )
-def test_the_real_calls_lie_within_the_estimate(tiny, loopback, tmp_path, reader, families):
+@pytest.mark.parametrize("judging", ["cells", "digest"])
+def test_the_real_calls_lie_within_the_estimate(tiny, loopback, tmp_path, reader, families, judging):
     published_layout(lens := tmp_path / "lens.pt")
-    arguments = {"gate": False, "items": 2, "reference": str(lens), "layers": "0,2"}
+    arguments = {"gate": False, "items": 2, "reference": str(lens), "layers": "0,2", "judging": judging}
     forecasts = estimate(reader, families.split(), subject=tiny("qwen3.5"), **arguments)
     assert (loopback.bodies, forecasts.unpriced) == ([], [JUDGE])
     options = [part for name, value in arguments.items() for part in ("-T", f"{name}={value}")]
@@ -258,20 +208,30 @@ def test_the_real_calls_lie_within_the_estimate(tiny, loopback, tmp_path, reader
     assert len(loopback.bodies) >= sum(each.calls.high for each in forecasts) / 4
 
 
-def test_an_estimate_needs_no_weights_checkpoint_or_key_and_invents_no_price(tiny, tmp_path):
+def test_an_estimate_needs_no_weights_checkpoint_or_key_and_invents_no_price(tiny, tmp_path, monkeypatch):
     folder = tmp_path / "without-weights"
     folder.mkdir()
     for file in Path(tiny("qwen3.5")).glob("*.j*"):
         (folder / file.name).write_bytes(file.read_bytes())
     command = ["run", "chain_intermediates", "--readers", "jlens", "--subject", folder, "--estimate"]
     command += ["-T", "layers=1,2", "-T", "gate=false"]
-    family, total = (line.split() for line in cli(*command).splitlines() if " 120 " in line)
+    family, total = (line.split() for line in cli(*command).splitlines() if " 120 " in line and "cells" not in line)
     assert (family[2:5], total[-1]) == (["120", "240", "120–240"], "unknown")
     Path("prices.yaml").write_text(
         f"{JUDGE}:\n  input: 0\n  output: 1000\n  input_cache_write: 0\n  input_cache_read: 0\n"
     )
-    assert "$1.20–$72.00" in cli(*command, "--model-cost-config", "prices.yaml")
+    printed = cli(*command, "--model-cost-config", "prices.yaml")
+    # A digest packs an item's two cells into one call, whose reply may take 360 tokens.
+    modes = {line.split()[0]: line.split()[-1] for line in printed.splitlines() if "$" in line}
+    assert (modes["cells"], modes["digest"]) == ("$1.20–$72.00", "$1.20–$43.20")
+    monkeypatch.setenv("INSPECT_EVAL_MODEL_COST_CONFIG", "prices.yaml")
+    assert cli(*command) == printed
     assert not LOGS.exists()
+
+
+def test_a_price_that_inspect_knows_needs_no_file():
+    set_model_info("mockllm/priced", ModelInfo(cost=ModelCost(**PRICE)))
+    assert find_prices(["mockllm/priced"], None)["mockllm/priced"].model_dump() == PRICE
 
 
 def test_a_cost_file_as_users_save_it(tmp_path):

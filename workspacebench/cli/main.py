@@ -4,6 +4,7 @@ import errno
 import importlib.util
 import io
 import json
+import logging
 import os
 import pkgutil
 import shlex
@@ -95,6 +96,9 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # Tokens come in every script, and a pipe may not be UTF-8.
         sys.stdout.reconfigure(errors="backslashreplace")
+    # On a full disk, Inspect's trace file would add a traceback for each line that it loses, and one more at exit.
+    logging.raiseExceptions = False
+    sys.unraisablehook = lambda it: isinstance(it.exc_value, OSError) or sys.__unraisablehook__(it)
 
 
 @main.command()

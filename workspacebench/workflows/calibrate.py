@@ -115,7 +115,8 @@ def calibrate(
     }
     prices = find_prices(models, cost_file) if exchange else prices_under_caps(models, cost_file, max_calls, max_cost)
     with TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        with metering(Meter(Path(folder), prices, max_calls, max_cost), "on calibration"):
+        meter = Meter(Path(folder), prices, max_calls, max_cost)
+        with metering(meter, "on calibration"):
             results = anyio.run(_judge, posed)
     if exchange is not None:
         exchange.finish()
@@ -153,7 +154,7 @@ def _pose(
         except Unsuited as error:
             if rubrics:
                 raise
-            say(f"{name} is left out: {error.cause}")
+            say(f"{error.cause} It is left out.")
             continue
         for case in file.cases:
             if split == "all" or case.held_out == (split == "held-out"):

@@ -2,6 +2,8 @@
 are ever loaded.
 """
 
+import errno
+import os
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -42,6 +44,7 @@ if TYPE_CHECKING:
 # Enough to keep the subject busy while judges answer, and few enough to bound the readouts in memory.
 _FAMILIES_AT_ONCE = 3
 _ITEMS_PER_LINE = 500
+_OUT_OF_ROOM = [os.strerror(code) for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)]
 
 
 @dataclass
@@ -161,8 +164,15 @@ def _take_turn(turn: _Turn, sweep: Sweep, roles: dict[str, Model], log_dir: Path
             # Inspect itself knows how to share a notebook's loop, and Ctrl-C reaches only the main thread.
             _, logs = run() if "ipykernel" in sys.modules else outside_any_loop(run)
         except OSError as error:
-            raise BenchError(f"Cannot write the logs in {log_dir}: {error.strerror}. Make room. {RERUN}") from error
+            raise _cannot_write(log_dir, error.strerror) from error
+    for cause in _OUT_OF_ROOM:
+        if any(log.error and cause in log.error.message for log in logs):
+            raise _cannot_write(log_dir, cause)
     return logs
+
+
+def _cannot_write(log_dir: Path, cause: str | None) -> BenchError:
+    return BenchError(f"Cannot write the logs in {log_dir} ({cause}), so make room and rerun; finished work is kept.")
 
 
 def _problem(log: EvalLog, label: str, *, may_wait: bool) -> str | None:

@@ -18,9 +18,7 @@ class Failure(NamedTuple):
     def of(cls, error: BaseException) -> "Failure":
         if isinstance(error, RetryError):
             error = error.last_attempt.exception() or error
-        source: BaseException | None = error
-        while source is not None and status_of(source) is None:
-            source = source.__cause__
+        source = next((each for each in _causes(error) if status_of(each) is not None), None)
         body = getattr(source, "body", None)
         detail = body.get("error", body) if isinstance(body, dict) else None
         stated = detail.get("message") if isinstance(detail, dict) else getattr(source, "message", None)
@@ -35,6 +33,11 @@ class Failure(NamedTuple):
 
     def __str__(self) -> str:
         return self.message if self.status is None else f"HTTP {self.status}: {self.message}"
+
+
+def _causes(error: BaseException | None) -> list[BaseException]:
+    """The provider's own error comes first."""
+    return [] if error is None else [*_causes(error.__cause__), error]
 
 
 def status_of(error: BaseException) -> int | None:
