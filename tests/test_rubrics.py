@@ -187,7 +187,7 @@ def test_brew_must_beat_the_mean_off_path_colour(texts, outcome, null):
     assert (found.outcome, found.null) == (outcome, null)
 
 
-def test_brews_early_positions_are_a_control_and_cells_without_a_colour_cost_nothing():
+def test_brews_early_positions_are_a_control():
     item, script = BREW.replace(positions={"scored": [9], "stir": [2]}), Script()
     found = score(
         "brew_intermediates",
@@ -195,7 +195,7 @@ def test_brews_early_positions_are_a_control_and_cells_without_a_colour_cost_not
         prose("green", position=2) + prose("potion", position=9) + prose("green!", position=5),
         script,
     )
-    assert (found.outcome, found.extras, len(script.requests)) == ("fail", {"before_the_start_colour": (1, 1)}, 1)
+    assert (found.outcome, found.extras, len(script.requests)) == ("fail", {"before_the_start_colour": (1, 1)}, 2)
 
 
 def test_chains_null_is_the_share_of_rival_chains_that_would_pass():
@@ -391,3 +391,24 @@ def test_precision_and_recall_ignore_punctuation_and_use_the_headline_layer():
         "jlens_concept_pr", item, prose("other layer", "tea , cup , cat , dog , hat"), Script(), unrelated=unrelated
     )
     assert (found.share, found.extras, found.null) == ((0.4, 1), {"recall_at_10": (0.5, 1)}, 0.2)
+
+
+def test_a_colour_counts_under_another_name():
+    def knows_german(system, material):
+        (number,) = (number for number, option in material["options"].items() if option == "green")
+        return {"selected": [{"option": int(number), "quote": "grün", "basis": "stated"}]}
+
+    assert score("brew_intermediates", BREW, prose("es wird grün"), Script(knows_german)).outcome == "pass"
+
+
+@pytest.mark.parametrize(("ending", "outcome"), [("I pace by the phone", "fail"), ("I am sick with worry", "pass")])
+def test_a_copy_that_skips_part_of_the_story_is_still_a_copy(ending, outcome):
+    story = "My old father still drives at ninety. Whenever he sets off, I pace by the phone until he calls."
+    item = Item(id="a", prompt=story, targets={"state": "worry"}, distractors={"state": ["anger"]})
+    readout = f"My old father still drives at ninety. {ending}"
+
+    def credulous(system, material):
+        (number,) = (number for number, option in material["questions"][0]["options"].items() if option == "worry")
+        return {"picks": [{"question": "state", "option": int(number), "basis": "stated", "quote": readout}]}
+
+    assert score("conjunctive_association", item, prose(readout), Script(credulous)).outcome == outcome

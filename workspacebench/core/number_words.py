@@ -12,7 +12,7 @@ import regex
 from unicode_rbnf import RbnfEngine
 
 from workspacebench.core.matching import normalize
-from workspacebench.core.numerals import chinese_value
+from workspacebench.core.numerals import chinese_value, english_numeral
 
 _LANGUAGES = "en de fr es it pt nl sv pl cs ru uk el ro hu fi tr id vi ar he fa hi".split()
 _LEXICAL_LANGUAGES = _LANGUAGES[:4]
@@ -27,12 +27,25 @@ _SIGN = rf"(?<sign>{_SIGN_WORD}|(?<![\p{{Latin}}\d.)\]])-)"
 _DIGITS = regex.compile(
     rf"(?:{_SIGN}|(?<![\p{{Latin}}\d.]))(?<size>(?:\d{{1,3}}(?:,\d{{3}})+(?!\d)|\d+)(?:\.\d+)?)(?!\d)"
 )
-_CHINESE = regex.compile(r"负?[零一二两三四五六七八九十百千]+")
+_CHINESE_SIZE = "[零一二两三四五六七八九十百千]+"
+_CHINESE = regex.compile(f"负?{_CHINESE_SIZE}")
 _OPERATOR = r"[-+*/x×÷^]"
 _FRACTION = regex.compile(
     rf"(?<![\d)]\s?{_OPERATOR}\s?\({{0,9}})(?:{_SIGN}|(?<![\w.]))"
     r"(?:(?<top>\d{1,9})\s?[/\u2044]\s?(?<bottom>\d{1,9})|\\d?frac\{(?<top>\d{1,9})\}\{(?<bottom>\d{1,9})\})"
     rf"(?!\.?\d|\)*\s?(?:{_OPERATOR}|=)\s?\(*\d)"
+)
+_DECIMAL_COMMA = regex.compile(rf"(?:{_SIGN}|(?<![\p{{Latin}}\d.,]))(?<size>\d+,\d+)(?![.,]?\d)")
+_PERCENT = regex.compile(r"\s?(?:%|per ?cent\b)")
+_CHINESE_PART = regex.compile(rf"(?<sign>负)?(?<left>{_CHINESE_SIZE})(?<joint>分之|点)(?<right>{_CHINESE_SIZE})")
+_ENGLISH_UNITS = {"dozen": 12.0, "half": 1 / 2, "halve": 1 / 2, "quarter": 1 / 4, "hundredth": 1 / 100} | {
+    name: 1 / size for size, name in enumerate("third fourth fifth sixth seventh eighth ninth tenth".split(), start=3)
+}
+_ENGLISH_COUNTS = {"a": 1.0, "an": 1.0, "half a": 0.5} | {english_numeral(size): float(size) for size in range(1, 100)}
+_ENGLISH_PART = regex.compile(
+    rf"(?<sign>{_SIGN_WORD})?(?<!hundred (?:and )?)\b(?<count>\L<counts>) (?<unit>\L<units>)s?\b",
+    counts=_ENGLISH_COUNTS,
+    units=_ENGLISH_UNITS,
 )
 _WORDS = regex.compile(r"[\p{L}\p{M}']+(?:[ \-][\p{L}\p{M}']+)*")
 
@@ -82,11 +95,33 @@ def common_number_words(folded: str) -> Iterator[Numeral]:
 
 def stated_value(folded: str, value: float) -> float | None:
     """Return the exact number that `folded` states as a whole, if `value` is that number or its rounding."""
-    for numerals, slack in ((figures(folded), 1e-6), (fractions(folded), _ROUNDING)):
-        for numeral in numerals:
-            if math.isclose(numeral.value, value, abs_tol=slack):
-                return numeral.value
+    exact = [numeral.value for numeral in figures(folded)]
+    parts = [numeral.value for numeral in fractions(folded)]
+    for values, slack in ((exact, 1e-6), (parts, _ROUNDING), (_other_readings(folded), _ROUNDING)):
+        for each in values:
+            if math.isclose(each, value, abs_tol=slack):
+                return each
     return value if value.is_integer() and abs(value) <= _LARGEST_SPELLED and _is_spelled(folded, int(value)) else None
+
+
+def _other_readings(folded: str) -> Iterator[float]:
+    """Yield values that only a judge can tell from a list, a time or a turn of phrase, such as "0,3" or "a third"."""
+
+    def signed(found: regex.Match[str], size: float) -> float:
+        return -size if found["sign"] else size
+
+    for found in _DECIMAL_COMMA.finditer(folded):
+        yield signed(found, float(found["size"].replace(",", ".")))
+    yield from (it.value / 100 for it in figures(folded) if _PERCENT.match(folded, it.start + len(it.text)))
+    for found in _ENGLISH_PART.finditer(folded.replace("-", " ")):
+        yield signed(found, _ENGLISH_COUNTS[found["count"]] * _ENGLISH_UNITS[found["unit"]])
+    for found in _CHINESE_PART.finditer(folded):
+        left = 100 if found["left"] == "百" else chinese_value(found["left"])
+        digits = [chinese_value(each) for each in found["right"]]
+        if found["joint"] == "分之" and left and (top := chinese_value(found["right"])):
+            yield signed(found, top / left)
+        elif found["joint"] == "点" and left is not None and all(it is not None and it < 10 for it in digits):
+            yield signed(found, left + sum((it or 0) / 10**place for place, it in enumerate(digits, start=1)))
 
 
 def _is_spelled(folded: str, number: int) -> bool:

@@ -1,6 +1,6 @@
 """This module tells a readout's own statement from a passage that it copies out of the item."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 
 import regex
 
@@ -8,18 +8,25 @@ from workspacebench.core.matching import normalize
 from workspacebench.scorers.judging.material import Material
 
 _WORD = regex.compile(r"\w+")
+_SENTENCE_END = regex.compile(r"[.!?]\s")
 _GLUE = frozenset({"a", "an", "and", "the", "s"})
 _PASSAGE_WORDS = 4
 _REACH = 100
 
 
-def is_copied(quote: str, material: Material, source: str, options: Iterable[str]) -> bool:
+def is_copied(quote: str, material: Material, source: str, options: Sequence[str]) -> bool:
     """Return whether `quote` stands only inside passages that repeat `source` word for word.
 
     A passage takes four words besides those of the `options`, since a right readout may well list them in order.
+    A copy may skip parts of the source, so each sentence of the quote is looked for alone.
     """
+    sentences = [each for each in _SENTENCE_END.split(quote) if _words(each)]
+    return bool(sentences) and all(_stands_in_copies(each, material, source, options) for each in sentences)
+
+
+def _stands_in_copies(quote: str, material: Material, source: str, options: Sequence[str]) -> bool:
     wanted, original = _words(quote), _words(source)
-    if not wanted or not (origins := list(_starts(wanted, original))):
+    if not (origins := list(_starts(wanted, original))):
         return False
     free = _GLUE | {word for option in options for word in _words(option)}
     needed = max(1, min(_PASSAGE_WORDS, sum(word not in free for word in original)))

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import groupby
+from typing import Literal
 
 import regex
 
@@ -9,7 +10,7 @@ from workspacebench.core.items import ALIAS_SEPARATOR
 from workspacebench.core.matching import Haystack
 from workspacebench.core.number_words import Numeral, common_number_words, figures, fractions
 from workspacebench.scorers.judging.material import Material
-from workspacebench.scorers.judging.prompts import Basis, Pick, Selected, StatedValue
+from workspacebench.scorers.judging.prompts import Pick, Selected, StatedValue
 from workspacebench.scorers.rubric import Question
 
 _SENTENCE_END = regex.compile(r"[.!?\n]")
@@ -38,9 +39,7 @@ def _found(text: Haystack, options: Sequence[str]) -> list[tuple[int, str]]:
     return list(found.items())
 
 
-def _basis(material: Material, words: str, context: str = "") -> Basis:
-    if Haystack(context).has(words):
-        return "echoed"
+def _basis(material: Material, words: str) -> Literal["stated", "narrated"]:
     sentences = (each for text in material.searchable for each in _SENTENCE_END.split(text.folded))
     naming = [sentence for sentence in sentences if Haystack(sentence).has(words)]
     return "narrated" if naming and all(map(_RETELLING.search, naming)) else "stated"
@@ -68,7 +67,7 @@ def choose(material: Material, questions: Sequence[Question], context: str) -> l
                     question=question.role,
                     option=question.options.index(options[number - 1]) + 1,
                     quote=words,
-                    basis=_basis(material, words, context),
+                    basis="echoed" if Haystack(context).has(words) else _basis(material, words),
                 )
             )
     return picks

@@ -6,12 +6,11 @@ from dataclasses import replace
 
 from workspacebench.core.items import Item
 from workspacebench.core.logs import Grading
-from workspacebench.core.matching import normalize
 from workspacebench.core.readouts import Cell
 from workspacebench.core.sites import SCORED
 from workspacebench.core.statistics import chance_of_a_hit
 from workspacebench.scorers.judging.copying import is_copied
-from workspacebench.scorers.judging.material import Material, entries
+from workspacebench.scorers.judging.material import Material
 from workspacebench.scorers.judging.prompts import SELECT, Selection
 from workspacebench.scorers.judging.scan import Scan
 from workspacebench.scorers.results import Finding, Share, decide, decide_control
@@ -23,7 +22,6 @@ Named = dict[str, str]
 """Each option that a cell names, with its quote."""
 
 _HELD_INTEREST = "Which things, ideas, feelings or events does the readout name?"
-_CHINESE_COLOURS = "灰粉蓝黑棕褐白红绿紫金橙橘青黄银色"
 
 
 def _inquiry(
@@ -33,7 +31,7 @@ def _inquiry(
 
     def verify(reply: Selection, material: Material) -> Named:
         options = options_for(material)
-        quoted = [each for each in reply.selected if each.basis != "absent" and material.has_quote(each.quote)]
+        quoted = [each for each in reply.selected if material.has_quote(each.quote)]
         return {
             options[each.option - 1]: each.quote
             for each in quoted
@@ -102,10 +100,6 @@ def _direction(item: Item, held: set[str], counts: Counter[str]) -> dict[str, Sh
     return {"direction_survives": (forward > backward, 1), "direction_reversed": (backward > forward, 1)}
 
 
-def _spelling(text: str) -> str:
-    return normalize(text).replace("grey", "gray")
-
-
 class MiddleColour(Rubric):
     """An item passes if more cells name the middle colour than name an off-path one, on average.
 
@@ -135,15 +129,9 @@ class MiddleColour(Rubric):
             """Each call has its own order, so that a judge's liking for one place favours no colour."""
             return self.questions(item, salt=None if given.grading.is_digest else material.shown)[0].options
 
-        colours = [_spelling(each) for each in (*self.questions(item)[0].options, *_CHINESE_COLOURS)]
-
-        def may_name_one(cell: Cell) -> bool:
-            text = _spelling(" ".join(entries(cell.readout)))
-            return any(colour in text for colour in colours)
-
         async def judged(some: list[Cell]) -> Scan[Named]:
             inquiry = _inquiry(item, options_for, stated_only=False)
-            return await given.scan([cell for cell in some if may_name_one(cell)], inquiry, summarized=False)
+            return await given.scan(some, inquiry, summarized=False)
 
         def beats_the_rest(colour: str, counts: Counter[str], margin: int = 0) -> bool:
             rest = [each for each in (gold, *off_path) if each != colour]
