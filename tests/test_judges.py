@@ -208,23 +208,24 @@ def test_the_largest_items_keep_their_readouts_out_of_the_metadata(judge_file):
 
 
 VERSIONS = {
-    "label_feature": (1, "197d1583fa"),
-    "summarize": (1, "4bb90a75bc"),
-    "choose": (1, "e56b40ee47"),
-    "select": (2, "be7a5c35c3"),
-    "list_values": (2, "81c1dcdb5c"),
-    "grade_ladder": (1, "e601f371bf"),
+    "summarize": (2, "eab1c2b384"),
+    "choose": (2, "c24496f626"),
+    "select": (3, "05cdbe382a"),
+    "list_values": (3, "4d38cc9701"),
+    "grade_ladder": (2, "e3cbd49fda"),
+    "take_notes": (1, "ab77d5abb3"),
     "note_position": (1, "785b74dfe7"),
-    "write_account": (1, "a6fafbe1e6"),
+    "write_account": (2, "f89410b7d3"),
     "grade_plan": (2, "e0b4c5548b"),
-    "label_recognition": (1, "fcda48b177"),
+    "label_recognition": (2, "f40c951e34"),
     "mark_claims": (1, "32339cbba8"),
     "split_concepts": (1, "1437ff7c49"),
-    "grade_support": (1, "0625787ce6"),
+    "grade_support": (2, "82c38b8bbb"),
     "guess": (1, "27d7a496c4"),
     "distil_reason": (2, "cfca5692c9"),
     "check_action": (2, "09e0465a16"),
     "write_variant": (1, "2f410f8192"),
+    "label_feature": (1, "197d1583fa"),
 }
 
 
