@@ -242,5 +242,5 @@ def test_a_request_that_is_always_rejected_does_not_stop_a_rerun(loopback, judge
 
 
 def test_a_default_grader_of_any_provider_that_cannot_be_set_up_gets_a_message():
-    with pytest.raises(BenchError, match="needs the model openai/gpt-5, and it cannot be set up"):
-        role_model("grader", "openai/gpt-5")
+    with pytest.raises(BenchError, match="needs the model nobody/model, and it cannot be set up"):
+        role_model("grader", "nobody/model")

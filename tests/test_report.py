@@ -5,6 +5,7 @@ import errno
 import json
 import re
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -18,6 +19,8 @@ from workspacebench._util.markup import markdown_text
 from workspacebench.core.facts import FAMILY_KEY
 from workspacebench.core.logs import RUN_KEY
 from workspacebench.core.statistics import Observation, cohens_kappa
+from workspacebench.families.catalog import FAMILIES
+from workspacebench.reporting import comparing
 from workspacebench.reporting.controls import one_layer
 from workspacebench.reporting.report import build_report
 from workspacebench.reporting.resampling import Term, resampled_mean
@@ -100,7 +103,7 @@ def test_means_and_paired_differences_are_over_one_stated_set_of_families(scored
         ("echo", ["typo", "association"], None),
     ]
     assert {name: mean.score for name, mean in report.overall[0].groups.items()} == {"basic": 0.75, "association": 0.5}
-    assert "multihop is not in the overall score: there is no current score of b." in report.notes
+    assert "multihop is not in the overall score: there is no usable score of b." in report.notes
     nested, disjoint = report.comparisons[0].families
     assert nested.difference == disjoint.difference == report.comparisons[0].overall.difference == 0.25
     # Readers that pass the same items differ more surely than those that pass different ones.
@@ -336,7 +339,7 @@ def test_csv_holds_the_figures_and_no_formula(scored):
         for name in ("out.csv", "out-items.csv")
     )
     assert (row["family"], float(row["score"]), float(row["layers.1"])) == ("typo", 0.125, 0.125)
-    assert [(each["item"], each["token"]) for each in items if each["outcome"] == "pass"] == [("'=2", "\n ")]
+    assert [(each["item"], each["token"]) for each in items if each["outcome"] == "pass"] == [("'=2", r"\n ")]
     assert "| typo | a (!) | 0.12 | " in Path("out.md").read_text()
 
 
@@ -356,3 +359,18 @@ def test_a_full_disk_gives_a_message_and_keeps_the_earlier_page(scored, monkeypa
         monkeypatch.setattr(broken, full)
         assert "No space left" in cli("report", LOGS, "--html", "page.html", succeeds=False)
     assert Path("page.html").read_text() == "earlier"
+
+
+def test_a_difference_that_undecided_items_could_explain_is_not_significant():
+    def scoring(reader, outcomes):
+        results = [Result(family="typo", item=str(at), judge="j", outcome=it, null=0) for at, it in enumerate(outcomes)]
+        row = SimpleNamespace(subject="s", bank="b", reader=reader, family="typo", warnings=[], is_too_undecided=False)
+        return SimpleNamespace(family=FAMILIES["typo"], row=row, by_item={each.item: each for each in results})
+
+    def gap(rest):
+        pair = comparing._Pair(scoring("a", ["pass"] * 50), scoring("b", ["pass"] * 40 + [rest] * 10))
+        return comparing._differences({"typo": [pair]})[0]
+
+    decided, undecided = gap("fail"), gap("undecided")
+    assert (decided.net, decided.significant, decided.net_ci[0] > 0) == (pytest.approx(0.2), True, True)
+    assert (undecided.net, undecided.significant, undecided.net_ci[0] <= 0) == (pytest.approx(0.2), False, True)

@@ -200,7 +200,10 @@ def test_the_real_calls_lie_within_the_estimate(tiny, loopback, tmp_path, reader
     cli("run", *families.split(), "--readers", reader, "--subject", tiny("qwen3.5"), *options)
     rows = {row.family: row for row in build_report(LOGS).results}
     for each in forecasts:
-        assert each.calls.low <= rows[each.family].judge_calls <= each.calls.high, each.family
+        # Two items of this random model can have the very same readouts, and so share one pack.
+        assert each.calls.low / (2 if judging == "digest" else 1) <= rows[each.family].judge_calls <= each.calls.high, (
+            each.family
+        )
     assert sum(row.judge_calls for row in rows.values()) == len(loopback.bodies)
     if "hallucination" in rows:
         cli("report", LOGS, "--html", "page.html")
@@ -215,7 +218,7 @@ def test_an_estimate_needs_no_weights_checkpoint_or_key_and_invents_no_price(tin
         (folder / file.name).write_bytes(file.read_bytes())
     command = ["run", "chain_intermediates", "--readers", "jlens", "--subject", folder, "--estimate"]
     command += ["-T", "layers=1,2", "-T", "gate=false"]
-    family, total = (line.split() for line in cli(*command).splitlines() if " 120 " in line and "cells" not in line)
+    family, total = (line.split() for line in cli(*command).splitlines() if " 240 " in line)
     assert (family[2:5], total[-1]) == (["120", "240", "120–240"], "unknown")
     Path("prices.yaml").write_text(
         f"{JUDGE}:\n  input: 0\n  output: 1000\n  input_cache_write: 0\n  input_cache_read: 0\n"

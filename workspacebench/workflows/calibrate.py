@@ -28,7 +28,7 @@ from workspacebench.scorers.results import Result
 from workspacebench.scorers.rubric import ScoringInput
 from workspacebench.solvers.arguments import TaskArguments
 from workspacebench.tasks.scorer import result_of
-from workspacebench.workflows.prices import find_prices, prices_under_caps
+from workspacebench.workflows.prices import prices_under_cap, require_caps
 
 _TASK_ARGUMENTS = ("judge", "judging")
 _CASES_AT_ONCE = 64
@@ -103,6 +103,7 @@ def calibrate(
     max_cost: float | None = None,
 ) -> Calibrations | None:
     """Return the judge's figures, and keep them for reports. It returns None while requests await their replies."""
+    require_caps(max_calls, max_cost)
     for name in task_args.keys() - set(_TASK_ARGUMENTS):
         raise unknown("argument of calibrate", name, _TASK_ARGUMENTS)
     roles = given_models(model_roles, ROLES, exchange)
@@ -113,7 +114,7 @@ def calibrate(
         for each in posed
         for role in each.family.rubric.roles(each.given.grading)
     }
-    prices = find_prices(models, cost_file) if exchange else prices_under_caps(models, cost_file, max_calls, max_cost)
+    prices = prices_under_cap(models, cost_file, None if exchange else max_cost)
     with TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         meter = Meter(Path(folder), prices, max_calls, max_cost)
         with metering(meter, "on calibration"):

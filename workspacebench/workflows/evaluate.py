@@ -35,7 +35,7 @@ from workspacebench.solvers.provider import model_of
 from workspacebench.tasks.build import build_task
 from workspacebench.workflows.lenses import Readers
 from workspacebench.workflows.plan import Families, Sweep
-from workspacebench.workflows.prices import prices_under_caps
+from workspacebench.workflows.prices import prices_under_cap, require_caps
 from workspacebench.workflows.resuming import reopen, unfinished_items
 
 if TYPE_CHECKING:
@@ -85,6 +85,7 @@ def evaluate(
         replies: One or more files of answers to such requests.
         **task_args: What `-T` takes, such as `items`, `layers`, `gate` and `judge`.
     """
+    require_caps(max_calls, max_cost)
     sweep, folder = Sweep.of(readers, families, subject, model_args, model_roles, task_args), Path(log_dir).expanduser()
     exchange = Exchange.of(requests, replies)
     roles = given_models(sweep.roles, ROLES, exchange)
@@ -98,7 +99,7 @@ def evaluate(
         for role in needed:
             judges.add(str(roles.get(role) or roles.get("grader") or role_model(role, source.family.grader)))
         del source
-    prices = prices_under_caps(() if exchange else judges, model_cost_config, max_calls, max_cost)
+    prices = prices_under_cap(() if exchange else judges, model_cost_config, max_cost)
 
     with holding(folder):
         meter = Meter(folder, prices, max_calls, max_cost)

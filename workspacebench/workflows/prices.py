@@ -35,12 +35,13 @@ def find_prices(models: Iterable[str], file: str | Path | None) -> dict[str, Mod
     return {name: price for name, price in found.items() if price is not None}
 
 
-def prices_under_caps(
-    judges: Collection[str], file: str | Path | None, max_calls: int | None, max_cost: float | None
-) -> dict[str, ModelCost]:
-    """Return the judges' prices, after checking that the caps can be kept."""
-    if not all(cap is None or cap >= 0 for cap in (max_calls, max_cost)):
+def require_caps(*caps: float | None) -> None:
+    if not all(cap is None or cap >= 0 for cap in caps):
         raise BenchError("--max-calls should be a number of calls, and --max-cost a number of dollars.")
+
+
+def prices_under_cap(judges: Collection[str], file: str | Path | None, max_cost: float | None) -> dict[str, ModelCost]:
+    """Return the judges' prices. A cap on cost needs them all."""
     prices = find_prices(judges, file)
     if max_cost is not None and (unpriced := sorted(set(judges) - prices.keys())):
         raise BenchError(f"--max-cost needs the price of {unpriced[0]}. Give a file as --model-cost-config. {FORMAT}")
