@@ -60,9 +60,8 @@ class Results:
         return pandas.DataFrame(rows)
 
     def __repr__(self) -> str:
-        return (
-            self.to_pandas().reindex(columns=["family", "reader", "net", "score", "null", "n"]).to_string(index=False)
-        )
+        shown = self.to_pandas().reindex(columns=["family", "reader", "net", "score", "null", "n"])
+        return str(shown.to_string(index=False))
 
     def _repr_html_(self) -> str:
         report, parts = self._report, []
