@@ -14,13 +14,17 @@ def parse_assignments(assignments: tuple[str, ...], *, splits: bool = True) -> d
         name, equals, text = assignment.partition("=")
         if not equals:
             raise BenchError(f"{assignment!r} should have the form name=value.")
-        try:
-            value = yaml.safe_load(text)
-        except yaml.YAMLError as error:
-            raise BenchError(f"The value in {assignment!r} is not valid YAML. Put it in quotes.") from error
+        value = parse_value(text)
         is_list = splits and isinstance(value, str) and "," in value
         parsed[name.replace("-", "_")] = value.split(",") if is_list else value
     return parsed
+
+
+def parse_value(text: str) -> Any:
+    try:
+        return yaml.safe_load(text)
+    except yaml.YAMLError as error:
+        raise BenchError(f"The value {text!r} is not valid YAML. Put it in quotes.") from error
 
 
 def rejoined(value: Any) -> Any:

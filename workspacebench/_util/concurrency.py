@@ -1,6 +1,8 @@
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+import threading
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from contextvars import copy_context
 from typing import TypeVar
 
@@ -43,3 +45,19 @@ def outside_any_loop(work: Callable[[], Outcome]) -> Outcome:
         with ThreadPoolExecutor(1) as pool:
             return pool.submit(copy_context().run, work).result()
     return work()
+
+
+@contextmanager
+def every(seconds: float, work: Callable[[], None]) -> Iterator[None]:
+    """Run `work` at intervals while the block lasts, even if the block is in one long computation."""
+    has_ended = threading.Event()
+
+    def repeat() -> None:
+        while not has_ended.wait(seconds):
+            work()
+
+    threading.Thread(target=repeat, daemon=True).start()
+    try:
+        yield
+    finally:
+        has_ended.set()

@@ -53,7 +53,12 @@ _log_dir = click.argument("log_dir", type=click.Path(path_type=Path))
 _FOLDER = click.Path(path_type=Path, file_okay=False)
 _FILE = click.Path(path_type=Path, dir_okay=False)
 _EXISTING = click.Path(path_type=Path, exists=True)
-_WRITERS = {"html": "page:write_page", "markdown": "sheets:write_markdown", "csv": "sheets:write_csv"}
+_WRITERS = {
+    "html": "page:write_page",
+    "markdown": "sheets:write_markdown",
+    "csv": "sheets:write_csv",
+    "latex": "latex:write_latex",
+}
 
 
 def _judge_options(command: _Command) -> _Command:
@@ -270,6 +275,8 @@ def adapt(**options: Any) -> None:
 @click.option("--items", type=click.IntRange(min=1), help="A seeded, stratified sample of this many a family.")
 @click.option("--keep", type=click.IntRange(min=1), help="Gate items in seeded order until this many are kept.")
 @click.option("--estimate", "only_estimate", is_flag=True, help="Print what it would take, and spend nothing.")
+@click.option("--grid", "is_grid", is_flag=True, help="Run every combination of the lists in -M, such as a.k=1,2.")
+@click.option("--yes", "is_confirmed", is_flag=True, help="Run a grid of over 100 runs without asking.")
 @_judge_options
 @_assignments("-T", "--task-args", "task_args", help="An argument of every task.")
 @_assignments("-M", "--model-args", "model_args", help="For every reader, or as LABEL.NAME=VALUE for one.")
@@ -301,12 +308,16 @@ def calibrate(**options: Any) -> None:
 @click.option("--html", type=_FILE, help="One page. Its figures also go to a folder beside it.")
 @click.option("--markdown", type=_FILE, help="The tables.")
 @click.option("--csv", type=_FILE, help="One row a result. Each item's goes to <name>-items.csv beside it.")
-def report(log_dir: Path, as_json: bool, compare: tuple[str, str] | None, **files: Path | None) -> None:
+@click.option("--latex", type=_FILE, help="The tables, for a paper.")
+@click.option("--readers", metavar="A,B", help="Only these, in this order. Each is [NEW NAME=]LABEL.")
+def report(
+    log_dir: Path, as_json: bool, compare: tuple[str, str] | None, readers: str | None, **files: Path | None
+) -> None:
     """Print the scores in LOG_DIR, each beside its null."""
     from workspacebench.cli.tables import print_report
     from workspacebench.reporting.report import build_report
 
-    built = build_report(log_dir, compare)
+    built = build_report(log_dir, compare, None if readers is None else readers.split(","))
     if as_json:
         click.echo(built.model_dump_json(indent=2, ensure_ascii=True))
     else:
@@ -315,6 +326,22 @@ def report(log_dir: Path, as_json: bool, compare: tuple[str, str] | None, **file
         if path is not None:
             for written in pkgutil.resolve_name(f"workspacebench.reporting.{_WRITERS[kind]}")(built, path):
                 click.echo(f"Wrote {written}", err=True)
+
+
+@main.command()
+@_log_dir
+@click.option("--family", help="Only this family.")
+@click.option("--reader", help="Only this reader, by label.")
+@click.option("--item", help="Only this item, whatever its outcome.")
+@click.option("--cause", help='Only failures of this cause, such as "ranked too low".')
+@click.option("--passes", metavar="A", help="Only items that this reader passes.")
+@click.option("--fails", metavar="B", help="Only items that this reader fails.")
+@click.option("--limit", type=click.IntRange(min=0), default=5, show_default=True, help="How many to show in full.")
+def explain(**options: Any) -> None:
+    """Show items with their prompts, nearest misses and readouts, and count the failures by cause."""
+    from workspacebench.cli.explain import run_explain
+
+    run_explain(**options)
 
 
 class _AuditCommand(click.Command):

@@ -1,16 +1,24 @@
 """This module holds `workspacebench run`: its arguments, and the estimate's table."""
 
+import sys
 from pathlib import Path
 from typing import Any
 
+import click
+
+from workspacebench._util.assignments import parse_value
 from workspacebench._util.errors import BenchError
 from workspacebench._util.notices import console
 from workspacebench.cli.tables import print_report, table
+from workspacebench.families.catalog import FAMILIES
 from workspacebench.reporting.report import build_report
 from workspacebench.reporting.undecided import require_decided
 from workspacebench.solvers.arguments import TaskArguments
 from workspacebench.workflows.estimate import Forecast, Forecasts, Range, estimate
 from workspacebench.workflows.evaluate import evaluate
+from workspacebench.workflows.lenses import lenses_of
+
+_MOST_RUNS_UNASKED = 100
 
 
 def run_command(
@@ -21,6 +29,8 @@ def run_command(
     items: int | None,
     keep: int | None,
     only_estimate: bool,
+    is_grid: bool,
+    is_confirmed: bool,
     task_args: dict[str, Any],
     roles: dict[str, Any],
     model_args: dict[str, Any],
@@ -32,16 +42,36 @@ def run_command(
             raise BenchError(f"Both --{name} and -T {name}= are given. Drop one.")
     TaskArguments.parse(task_args)
     names = [name for each in families for name in each.split(",") if name]
+    grid = _take_grid(model_args) if is_grid else None
     shared: dict[str, Any] = task_args | {"subject": subject, "model_args": model_args, "model_roles": roles}
+    shared["grid"] = grid
     if only_estimate:
         _print_estimate(estimate(readers, names, model_cost_config=cost_file, **shared))
         return
+    if grid and not is_confirmed:
+        _confirm(len(lenses_of(readers, subject, model_args, grid)) * len(names or FAMILIES))
     results = evaluate(readers, names, log_dir=log_dir, model_cost_config=cost_file, **judge_options, **shared)
     if results.pending_requests:
         return
     # This call's logs count as the newest, even those that it found finished.
     print_report(report := build_report([log_dir, *results.logs]))
     require_decided([each for each in report.scorings if each.logged.log.resolve() in results.logs])
+
+
+def _take_grid(model_args: dict[str, Any]) -> dict[str, list[Any]]:
+    """`-M` leaves the parts of a list as text, and each is now read as it would be alone."""
+    lists = {name: model_args.pop(name) for name, value in list(model_args.items()) if isinstance(value, list)}
+    if not lists:
+        raise BenchError("--grid needs an option with several values, such as -M mine.alpha=1,2,4.")
+    return {name: [parse_value(it) if isinstance(it, str) else it for it in each] for name, each in lists.items()}
+
+
+def _confirm(runs: int) -> None:
+    if runs <= _MOST_RUNS_UNASKED:
+        return
+    if not sys.stdin.isatty():
+        raise BenchError(f"This grid has {runs:,} runs, and there is no terminal to ask in. Add --yes to run it.")
+    click.confirm(f"This grid has {runs:,} runs. Run it?", abort=True)
 
 
 def _print_estimate(forecasts: Forecasts) -> None:

@@ -1,8 +1,12 @@
 """This module holds an item together with what was drawn and prepared for it."""
 
+from typing import Literal
+
 from pydantic import BaseModel, ConfigDict, Field
 
 from workspacebench.core.items import Item, Targets
+
+Split = Literal["dev", "test"]
 
 
 class Case(BaseModel):
@@ -20,6 +24,7 @@ class Case(BaseModel):
     Logs store it under the alias.
     """
     in_full: bool = False
+    split: Split | None = None
     gated_out: str | None = None
     unprepared: str | None = None
     """This is why a judge could not finish preparing it."""

@@ -9,7 +9,7 @@ from typing import Any, Literal, Protocol
 from pydantic import BaseModel, TypeAdapter
 
 from workspacebench._util.errors import BenchError
-from workspacebench.core.cases import Case
+from workspacebench.core.cases import Case, Split
 from workspacebench.core.facts import FAMILY_KEY, FamilyFacts
 from workspacebench.core.readouts import Cell
 
@@ -23,6 +23,7 @@ Mode = Literal["cells", "digest"]
 
 LUCKY_GUESS = "lucky-guess"
 TEXT_BASELINES = ("prompt-only", LUCKY_GUESS, "echo", "continuation")
+CONTROL_OF = {"jlens-phrase-control": "jlens-phrase"}
 
 
 class Grading(BaseModel):
@@ -34,6 +35,12 @@ class Grading(BaseModel):
     all_cells: bool = False
     guessing: bool = False
     judging: Mode = "cells"
+    words: int | None = None
+
+    @property
+    def summarizes_for_the_matcher(self) -> bool:
+        """Under a budget of words, a summary would be further words for token readers alone."""
+        return self.judge == "model" and self.words is None
 
     @property
     def is_digest(self) -> bool:
@@ -62,6 +69,8 @@ class Run(BaseModel):
     bank: str
     bank_sha256: str
     bank_items: int
+    """This counts those of the split."""
+    split: Split | None = None
     items: int | None = None
     """This is the size of the sample that was asked for."""
     keep: int | None = None
@@ -70,6 +79,10 @@ class Run(BaseModel):
     pregated: bool = False
     """This says whether the bank was already gated on this subject."""
     single_token: bool = False
+    words: int | None = None
+    depth: int | None = None
+    fitted_items: list[str] = []
+    """The reader was fitted on these items."""
     layers: list[int] = []
     requested_layers: list[int] | None = None
     unserved_layers: list[int] = []
@@ -80,8 +93,13 @@ class Run(BaseModel):
     """This is the day that a chat template took for today."""
 
     @property
+    def split_bank(self) -> str:
+        """A report treats a split as a bank of its own, so that no table or mean holds two."""
+        return self.bank if self.split is None else f"{self.bank} ({self.split} split)"
+
+    @property
     def is_control(self) -> bool:
-        return self.shuffled or self.reader in TEXT_BASELINES
+        return self.shuffled or self.reader in (*TEXT_BASELINES, *CONTROL_OF)
 
 
 @dataclass(frozen=True)
@@ -91,6 +109,8 @@ class Reading:
     cells: list[Cell] = field(default_factory=list)
     missing: int = 0
     judge_calls: int = 0
+    overlaps: list[tuple[bool, float]] = field(default_factory=list)
+    """For the target and then each foil, this says whether its first token shows, and what share of its tokens do."""
 
 
 class Store(Protocol):
@@ -114,6 +134,7 @@ def reading_entry(reading: Reading) -> tuple[str, str]:
         "format": LOG_FORMAT,
         "missing": reading.missing,
         "judge_calls": reading.judge_calls,
+        "overlaps": reading.overlaps,
         "cells": [cell.to_row() for cell in reading.cells],
     }
     return _READING_KEY, json.dumps(stored, ensure_ascii=False)
@@ -132,7 +153,8 @@ def stored_reading(store: Store) -> Reading:
         return Reading()
     stored = json.loads(text)
     require_known_format(stored["format"], "This log")
-    return Reading([Cell.from_row(row) for row in stored["cells"]], stored["missing"], stored.get("judge_calls", 0))
+    cells, overlaps = map(Cell.from_row, stored["cells"]), map(tuple, stored.get("overlaps", ()))
+    return Reading(list(cells), stored["missing"], stored.get("judge_calls", 0), list(overlaps))
 
 
 def stored_facts(metadata: dict[str, Any]) -> FamilyFacts | None:

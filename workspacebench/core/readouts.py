@@ -1,23 +1,34 @@
 """This module holds what readers return, and its stored form: one row a cell, as in the authors' JSONL contract."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 
 @dataclass(frozen=True, slots=True)
 class TokenReadout:
-    """This is a ranked list of tokens or short phrases, best first, as decoded text."""
+    """This is a ranked list of tokens or short phrases, best first, as decoded text.
+
+    `further` goes on with the ranking. It gives the target a rank, and earns no pass.
+    """
 
     tokens: Sequence[str]
     scores: Sequence[float] | None = None
+    further: Sequence[str] = field(default=(), repr=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "tokens", _strings(self.tokens, "tokens"))
+        object.__setattr__(self, "further", _strings(self.further, "further"))
         if self.scores is not None:
             object.__setattr__(self, "scores", tuple(map(float, self.scores)))
             if len(self.scores) != len(self.tokens):
                 raise ValueError(f"there are {len(self.tokens)} tokens but {len(self.scores)} scores")
+
+    def scoring_only(self, count: int) -> "TokenReadout":
+        """Return the same ranking, of which the first `count` entries are scored."""
+        ranked = (*self.tokens, *self.further)
+        scores = self.scores[:count] if self.scores is not None and count <= len(self.tokens) else None
+        return TokenReadout(ranked[:count], scores, ranked[count:])
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,13 +68,16 @@ class Cell(NamedTuple):
         if isinstance(self.readout, TextReadout):
             return row | {"samples": self.readout.samples}
         row["tokens"] = self.readout.tokens
+        if self.readout.further:
+            row["further"] = self.readout.further
         return row if self.readout.scores is None else row | {"scores": self.readout.scores}
 
     @classmethod
     def from_row(cls, row: dict[str, Any]) -> "Cell":
         if row.get("samples") is not None:
             return cls(row["layer"], row["pos"], row.get("token"), TextReadout(row["samples"]))
-        return cls(row["layer"], row["pos"], row.get("token"), TokenReadout(row["tokens"], row.get("scores")))
+        ranking = TokenReadout(row["tokens"], row.get("scores"), row.get("further", ()))
+        return cls(row["layer"], row["pos"], row.get("token"), ranking)
 
 
 def grid(

@@ -6,11 +6,13 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import ClassVar, Protocol
 
+from workspacebench._util.errors import Unsuited
 from workspacebench._util.seeding import digest, seeded
-from workspacebench.core.cases import Case
+from workspacebench.core.cases import Case, Split
 from workspacebench.core.items import LANGUAGE_ROLE, Item, Targets
 from workspacebench.core.matching import Haystack, normalize
 from workspacebench.datasets.sampling import sample_items
+from workspacebench.datasets.splits import splits_of
 
 FOILS = 10
 _FULLY_JUDGED_SHARE = 10
@@ -83,20 +85,25 @@ class Draws(Protocol):
 class Drawing:
     """Foils and unrelated items come from the whole bank, whichever of its items are run."""
 
-    def __init__(self, items: list[Item], seed: int, rubric: Draws) -> None:
+    def __init__(self, items: list[Item], seed: int, rubric: Draws, split: Split | None = None) -> None:
+        self._splits = splits_of(items, by_any_form=rubric.uses_foils)
+        self.in_split = [item for item in items if split in (None, self._splits[item.id])]
+        if not self.in_split:
+            raise Unsuited(f"No item of the bank is in the {split} split.", "Use split=all, or a larger bank.")
         self.unrelated_items = UnrelatedItems(items, seed)
         self._items, self._seed, self._rubric = items, seed, rubric
         self._targets = {forms[0] for item in items for forms in item.targets.values()}
 
     def cases(self, count: int | None = None, *, all_in_full: bool = False) -> list[Case]:
         """Return the cases of a sample of `count` items, or of all."""
-        chosen = sample_items(self._items, count, self._seed)
+        chosen = sample_items(self.in_split, count, self._seed)
         in_full = fully_judged(chosen)
         return [self.case(item, in_full=all_in_full or item.id in in_full) for item in chosen]
 
     def case(self, item: Item, *, in_full: bool) -> Case:
         options = {each for options in item.distractors.values() for each in options}
-        case = Case(item=item, in_full=in_full, live_options=sorted(self._targets & options))
+        live = sorted(self._targets & options)
+        case = Case(item=item, in_full=in_full, live_options=live, split=self._splits.get(item.id))
         if self._rubric.uses_foils:
             case.foils = self.unrelated_items.foils(item)
         if self._rubric.uses_unrelated and in_full:

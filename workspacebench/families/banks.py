@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from workspacebench._util.errors import Unsuited
 from workspacebench.core.facts import OWN
 from workspacebench.core.items import Item
 from workspacebench.datasets import published
@@ -10,12 +11,18 @@ from workspacebench.datasets.frozen import frozen_for
 from workspacebench.families.declaration import Declaration
 from workspacebench.subject.spec import DEFAULT_SUBJECT
 
+PAIRS = "first-token-pairs"
+
 
 def load_bank(family: Declaration, bank: str, seed: int = 0) -> Bank:
     if family.group == OWN and bank in ("builtin", "published"):
         return Bank(OWN, completed(family, _builtin(family, seed)))
     if bank == "builtin":
         return Bank(bank, completed(family, _builtin(family, seed)))
+    if bank == PAIRS:
+        if not (path := BUILTIN_FOLDER / PAIRS / f"{family.name}.jsonl").is_file():
+            raise Unsuited(f"The bank {PAIRS} is for basic_readout_mt alone.", "Name that family.")
+        return Bank(bank, completed(family, read_items(path)))
     path = published.download(family.name) if bank == "published" else find_file(family.name, bank)
     name = bank if bank == "published" else str(Path(bank).expanduser().resolve())
     if path.name == published.file_name(family.name) and path.parent.name == family.name:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from rich.console import Console
@@ -24,6 +24,16 @@ SECONDS_BETWEEN_SAVES = 60.0
 _LINES_OF_PROGRESS = 20
 
 
+class Labelled(NamedTuple):
+    """This is an item whose target is one of `tokens`, and which is read at the last of `ids`."""
+
+    family: str
+    item: str
+    prompt: str
+    ids: list[int]
+    tokens: list[int]
+
+
 @dataclass(frozen=True)
 class FitSettings:
     """What is None takes its default for the reader, the subject and the device."""
@@ -40,6 +50,7 @@ class FitSettings:
     changes: dict[str, Any] | None = None
     excluded: list[str] | None = None
     """This is benchmark text, which a corpus may not hold."""
+    labelled: list[Labelled] | None = None
 
     def allow(self, reader: str, *own: str) -> None:
         for name in {field.name for field in fields(self)} - {"corpus", "layers", "passages", "tokens", *own}:

@@ -1,7 +1,7 @@
 """This module computes the Jacobian of a late block's output with respect to earlier ones, for one passage."""
 
 import gc
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -25,12 +25,14 @@ def passage_jacobians(
     skip: int,
     on_rows: Callable[[int], None] = lambda rows: None,
     target: int | None = None,
+    weights: Mapping[int, torch.Tensor] | None = None,
 ) -> dict[int, torch.Tensor]:
     """Return J[L] = mean over p of (sum over q >= p of d h_last[q] / d h_L[p]), for p and q from `skip` to the last but
     one.
 
     Each backward pass over k copies of the passage gives k rows of every layer's matrix. `target` takes the last
-    block's place.
+    block's place. Given each layer's `weights`, of shape [sums, positions p], it returns those sums in place of the
+    mean.
     """
     tokens = _TOKENS_PER_PASS_ON_CPU if subject.device.type == "cpu" else _TOKENS_PER_PASS
     copies = max(1, min(subject.width, tokens // len(ids)))
@@ -38,7 +40,7 @@ def passage_jacobians(
     while copies:
         try:
             # No kept position can see the last token, so it is left out.
-            return _jacobians(subject, ids[:-1], sorted(layers), last, skip, copies, on_rows)
+            return _jacobians(subject, ids[:-1], sorted(layers), last, skip, copies, on_rows, weights)
         except RuntimeError as error:
             if not is_out_of_memory(error):
                 raise
@@ -79,6 +81,7 @@ def _jacobians(
     skip: int,
     copies: int,
     on_rows: Callable[[int], None],
+    weights: Mapping[int, torch.Tensor] | None,
 ) -> dict[int, torch.Tensor]:
     streams: dict[int, torch.Tensor] = {}
 
@@ -92,7 +95,8 @@ def _jacobians(
         visits = {layer: partial(keep, layer) for layer in {*layers, last}}
         traced(subject, visits, stop=True, input_ids=batch, use_cache=False)
 
-    matrices = {layer: torch.empty(subject.width, subject.width) for layer in layers}
+    sums = {layer: weights[layer].shape[:1] if weights else () for layer in layers}
+    matrices = {layer: torch.empty(*sums[layer], subject.width, subject.width) for layer in layers}
     for start in range(0, subject.width, copies):
         rows = torch.arange(min(copies, subject.width - start))
         cotangent = torch.zeros_like(streams[last])
@@ -101,6 +105,8 @@ def _jacobians(
             streams[last], [streams[layer] for layer in layers], cotangent, retain_graph=True
         )
         for layer, gradient in zip(layers, gradients, strict=True):
-            matrices[layer][start + rows] = gradient[: len(rows), skip:].float().mean(dim=1).cpu()
+            kept = gradient[: len(rows), skip:].float()
+            found = torch.einsum("ep,rpw->erw", weights[layer].to(kept), kept) if weights else kept.mean(dim=1)
+            matrices[layer][..., start + rows, :] = found.cpu()
         on_rows(start + len(rows))
     return matrices

@@ -30,7 +30,7 @@ def _fit(fit: Fit, settings: FitSettings, *, target: int, most_skipped: int) -> 
     settings.allow(fit.reader, "skip")
     subject, processes = fit.subject, fit.processes
     layers = layers_before_last(subject, settings)
-    passages, skip = _passages(fit, settings, most_skipped)
+    passages, skip = passages_and_skip(fit, settings, most_skipped, gpu=(25, 128), cpu=(3, 32))
     corpus = settings.corpus or "workspacebench default corpus"
     fit.provenance["dataset_id"] = corpus
     # Steps hold a passage for each process, so a partial fit is of use only to as many.
@@ -69,9 +69,11 @@ def layers_before_last(subject: Subject, settings: FitSettings) -> list[int]:
     return sorted(layers)
 
 
-def _passages(fit: Fit, settings: FitSettings, most_skipped: int) -> tuple[list[list[int]], int]:
+def passages_and_skip(
+    fit: Fit, settings: FitSettings, most_skipped: int, **sizes: tuple[int, int]
+) -> tuple[list[list[int]], int]:
     subject = fit.subject
-    count, tokens = settings.size(subject, gpu=(25, 128), cpu=(3, 32))
+    count, tokens = settings.size(subject, **sizes)
     skip = min(most_skipped, tokens // 4) if settings.skip is None else settings.skip
     if not skip + 2 <= tokens <= subject.max_tokens:
         raise BenchError(f"With {skip} positions skipped, --tokens must be from {skip + 2} to {subject.max_tokens}.")

@@ -45,6 +45,11 @@ READERS: dict[str, ReaderEntry] = {
     "logit": _built_in("the subject's own final norm and head", "linear:LogitLens", ranks_tokens=True),
     "jlens": _built_in("the mean Jacobian to the last block, then the head", "jlens:JLens", ranks_tokens=True),
     "rlens": _built_in("the same under relevance propagation's rules", "jlens:RLens", ranks_tokens=True),
+    "jpp": _built_in("a fitted sum of clusters' Jacobians, then the head", "jlens:JppLens", ranks_tokens=True),
+    "jlens-phrase": _built_in("the J-lens's tokens, finished into phrases", "phrase:PhraseLens", ranks_tokens=True),
+    "jlens-phrase-control": _built_in(
+        "the same, finished with no activation", "phrase:UnaidedPhraseLens", ranks_tokens=True
+    ),
     "tuned": _built_in("a trained affine map, then the head", "tuned:TunedLens", ranks_tokens=True),
     "template": _built_in("the words whose mean activations are nearest", "template:TemplateLens", ranks_tokens=True),
     "sae": _built_in("the labels of the most active features", "sae:SparseAutoencoder", ranks_tokens=True),

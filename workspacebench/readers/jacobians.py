@@ -1,4 +1,4 @@
-"""This module holds the J- and R-lens file: one matrix a layer, in the layout of Anthropic's jlens library."""
+"""This module holds a file of one matrix a layer, in the layout of Anthropic's jlens library or of J++."""
 
 import json
 from dataclasses import dataclass
@@ -22,6 +22,8 @@ class Jacobians:
     @classmethod
     def load(cls, path: Path) -> "Jacobians":
         stored = load_torch(path)
+        if isinstance(config := stored.get("config"), dict):
+            stored = _from_jpp_layout(stored, config)
         if not {"J", "source_layers"} <= stored.keys():
             raise BenchError(
                 f"{path} is not a J- or R-lens: it should hold `J` and `source_layers`, and holds {list(stored)[:8]}."
@@ -52,9 +54,22 @@ class Jacobians:
 
     @property
     def kind(self) -> str | None:
-        """Return `jlens` or `rlens`, if the file says."""
+        """Return `jlens`, `rlens` or `jpp`, if the file says."""
         config = self.provenance.get("config_json")
         estimator = (json.loads(config) if isinstance(config, str) else config or {}).get("estimator")
         return self.provenance.get("reader") or (
             None if estimator is None else "rlens" if estimator == "relp" else "jlens"
         )
+
+
+def _from_jpp_layout(stored: dict[str, Any], config: dict[str, Any]) -> dict[str, Any]:
+    """Its `lens_type` is the same for all three lenses, so such a file does not say which it holds."""
+    parameters = stored.get("parameters")
+    matrices = parameters.get("jacobians") if isinstance(parameters, dict) else stored.get("J")
+    if not isinstance(matrices, dict):
+        return stored
+    described = {
+        "n_prompts": config.get("num_prompts_trained_on", 0),
+        "provenance": {"model_id": config.get("hf_model_name")},
+    }
+    return described | stored | {"J": matrices, "source_layers": list(matrices)}

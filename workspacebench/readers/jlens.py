@@ -1,10 +1,9 @@
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import torch
 
 from workspacebench._util.errors import BenchError, unknown
-from workspacebench.core.readouts import TokenReadout
 from workspacebench.readers.checkpoints import Published, find_checkpoint
 from workspacebench.readers.jacobians import Jacobians
 from workspacebench.readers.linear import LinearLens
@@ -12,7 +11,6 @@ from workspacebench.readers.options import checked
 from workspacebench.readers.weights import announce, require_fitted_on, require_shape
 from workspacebench.subject.spec import DEFAULT_SUBJECT
 from workspacebench.subject.subject import Subject
-from workspacebench.subject.unembedding import top_tokens
 
 PUBLISHED = {
     "jlens": Published(
@@ -27,7 +25,10 @@ PUBLISHED = {
         file="qwen3.6-27b/r-lens/lens.pt",
         sha256="fe4d0b6a17318760e67e7a5ed417fc5dbb8e66129c6944656f506b2f10ce6192",
     ),
+    # Its authors state no revision or hash.
+    "jpp": Published(repo="koayon/jpp-lenses", revision=None, file="qwen3.6-27b/lens.pt"),
 }
+LEFT_OUT = -1e9
 FORMULAS = ("standard", "benchmark")
 
 
@@ -68,18 +69,20 @@ class JLens(LinearLens):
         self.subject = subject
         # These are small and slow to compute, so `release` keeps them.
         self._lengths: dict[int, torch.Tensor] = {}
+        self.fitted_on = [
+            it for items in jacobians.provenance.get("fitted_items", {}).values() for it in items.values()
+        ]
         self._formula = formula or ("benchmark" if published_as == "jlens" else "standard")
         self.identity = {"checkpoint_sha256": found.sha256, "formula": self._formula}
         announce(self.name, found.path, self.layers, f"{jacobians.n_prompts} passages, {self._formula} formula")
 
-    def read(self, vectors: torch.Tensor, layers: Sequence[int]) -> list[TokenReadout]:
-        unembedding, carried = self.subject.unembedding, self.carried(vectors, layers)
+    def score_chunks(self, vectors: torch.Tensor, layers: Sequence[int]) -> Iterator[torch.Tensor]:
         if self._formula == "standard":
-            return unembedding.read(carried)
+            return super().score_chunks(vectors, layers)
+        unembedding, carried = self.subject.unembedding, self.transport(vectors, layers)
         distinct, layer_index = torch.tensor(layers, device=carried.device).unique(return_inverse=True)
         lengths = torch.stack([self._direction_lengths(layer) for layer in distinct.tolist()])
-        scores = (carried @ weight.T / lengths[:, tokens][layer_index] for tokens, weight in unembedding.chunks())
-        return unembedding.readouts(*top_tokens(scores))
+        return (carried @ weight.T / lengths[:, tokens][layer_index] for tokens, weight in unembedding.chunks())
 
     def _direction_lengths(self, layer: int) -> torch.Tensor:
         if layer not in self._lengths:
@@ -92,3 +95,14 @@ class RLens(JLens):
     """This lens reads W N(R h), where R is the mean Jacobian under the rules of layer-wise relevance propagation."""
 
     name = "rlens"
+
+
+class JppLens(JLens):
+    """This lens reads W N(J h), where J is a weighted sum of clusters' Jacobians. It shows only tokens of words."""
+
+    name = "jpp"
+
+    def score_chunks(self, vectors: torch.Tensor, layers: Sequence[int]) -> Iterator[torch.Tensor]:
+        unembedding, start = self.subject.unembedding, 0
+        for chunk in super().score_chunks(vectors, layers):
+            yield chunk.masked_fill(unembedding.is_wordless[start : (start := start + chunk.shape[1])], LEFT_OUT)

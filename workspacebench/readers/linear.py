@@ -1,6 +1,6 @@
 """This module holds lenses that carry h to the last block's basis, where the subject's own norm and head read it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from copy import copy
 from functools import cached_property
 from operator import index
@@ -12,6 +12,7 @@ from workspacebench._util.errors import BenchError
 from workspacebench.core.readouts import TokenReadout
 from workspacebench.readers.layerwise import LayerWeights, rows_by_layer
 from workspacebench.subject.subject import Subject
+from workspacebench.subject.unembedding import TOP_K, top_tokens
 
 
 class LinearLens:
@@ -66,11 +67,17 @@ class LinearLens:
                     )
         return bound
 
-    def carried(self, vectors: torch.Tensor, layers: Sequence[int]) -> torch.Tensor:
+    def transport(self, vectors: torch.Tensor, layers: Sequence[int]) -> torch.Tensor:
         """Return the vectors as the final norm is given them."""
         if not hasattr(self, "subject"):
             raise BenchError(
                 f"The lens {self.name} has no subject yet. Use lens.bind(subject), or workspacebench.read."
+            )
+        if unserved := set(layers) - set(self.layers):
+            raise BenchError(f"The lens {self.name} does not serve layer {min(unserved)}. It has {self.layers}.")
+        if vectors.shape != (len(layers), self.subject.width):
+            raise BenchError(
+                f"Give one vector of width {self.subject.width} for each layer, not {list(vectors.shape)}."
             )
         carried = vectors.to(self.subject.unembedding.device, torch.float32, copy=True)
         for layer, rows in rows_by_layer(layers):
@@ -82,18 +89,29 @@ class LinearLens:
                 carried[rows] += bias
         return carried
 
+    def logits(self, vectors: torch.Tensor, layers: Sequence[int]) -> torch.Tensor:
+        """Return the score by which it ranks each token, with the shape [cells, vocabulary], in fp32."""
+        return torch.cat(list(self.score_chunks(vectors, layers)), dim=1)
+
+    def score_chunks(self, vectors: torch.Tensor, layers: Sequence[int]) -> Iterator[torch.Tensor]:
+        transported = self.transport(vectors, layers)
+        return self.subject.unembedding.logit_chunks(transported)
+
+    def ranked(self, vectors: torch.Tensor, layers: Sequence[int], count: int) -> list[TokenReadout]:
+        best = top_tokens(self.score_chunks(vectors, layers), count)
+        return self.subject.unembedding.readouts(*best)
+
     def read(self, vectors: torch.Tensor, layers: Sequence[int]) -> list[TokenReadout]:
-        carried = self.carried(vectors, layers)
-        return self.subject.unembedding.read(carried)
+        return self.ranked(vectors, layers, TOP_K)
 
     def encode(self, vectors: torch.Tensor, layer: int) -> torch.Tensor:
         """A feature is a token, and its activation is that token's logit."""
-        return self.subject.unembedding.logits(self.carried(vectors, [layer] * len(vectors)))
+        return self.subject.unembedding.logits(self.transport(vectors, [layer] * len(vectors)))
 
     def direction(self, features: Sequence[int], layer: int) -> torch.Tensor:
         # Every such lens is affine, so the axes and the origin give its matrix.
         width = self.subject.width
-        carried = self.carried(torch.eye(width + 1, width), [layer] * (width + 1))
+        carried = self.transport(torch.eye(width + 1, width), [layer] * (width + 1))
         return self.subject.unembedding.token_directions(features).to(carried) @ (carried[:-1] - carried[-1]).T
 
     def feature_named(self, word: str) -> int | None:

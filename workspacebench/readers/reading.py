@@ -17,7 +17,7 @@ from workspacebench._util.seeding import digest
 from workspacebench._util.storage import memo
 from workspacebench.core.identity import Unhashable, content_hash, described, with_paths
 from workspacebench.core.layers import GRID, at_same_depth
-from workspacebench.core.readouts import Readout, TextReadout
+from workspacebench.core.readouts import Readout, TextReadout, TokenReadout
 from workspacebench.readers.catalog import ReaderLike, open_reader
 from workspacebench.readers.linear import LinearLens
 from workspacebench.readers.plugins import name_of
@@ -26,6 +26,7 @@ from workspacebench.subject.activation_cache import activations
 from workspacebench.subject.memory import Budget, is_out_of_memory
 from workspacebench.subject.requests import CaptureRequest
 from workspacebench.subject.subject import Subject
+from workspacebench.subject.unembedding import TOP_K
 
 _CELLS_PER_CALL = 2_048
 _SAMPLES = TypeAdapter(list[str])
@@ -49,9 +50,11 @@ class ReadJob:
         )
         self.served = sorted(self.reader.layers)
         # A subclass with a `read` of its own may give any kind of readout.
-        self._reads_as_ours = getattr(self.reader.read, "__module__", "").startswith("workspacebench.")
+        self._reads_as_ours = _is_ours(self.reader.read)
         self.ranks_tokens: bool | None = getattr(self.reader, "ranks_tokens", None) if self._reads_as_ours else None
         self.gives_probabilities = for_audit and self._reads_as_ours and isinstance(self.reader, LinearLens)
+        ranked = getattr(self.reader, "ranked", None)
+        self._ranks_further = callable(ranked) and (self._reads_as_ours or not _is_ours(ranked))
         self.needs_labeller: bool = getattr(self.reader, "needs_labeller", False)
         self._budget = Budget(_CELLS_PER_CALL, "cells")
         if isinstance(self.reader, LinearLens) and not hasattr(self.reader, "loaded_as"):
@@ -137,7 +140,8 @@ class ReadJob:
                 cells = [cell for request in pool for cell in _cell_hashes(request)]
                 readouts = iter(self._written(vectors, layers, cells, is_cached=is_cached))
             else:
-                batches = self._budget.run(range(len(layers)), len, partial(self._read, vectors, layers))
+                read = partial(self._read, vectors, layers, depth=max(request.depth for request in pool))
+                batches = self._budget.run(range(len(layers)), len, read)
                 readouts = iter([each for _, batch in batches for each in batch])
             yield list(pool), [[next(readouts) for _ in each] for each in pool.values()]
 
@@ -164,11 +168,14 @@ class ReadJob:
                         kept.put((writer, cells[rows[index]]), _SAMPLES, list(readout.samples))
         return [found[cell] for cell in cells]
 
-    def _read(self, vectors: torch.Tensor, layers: list[int], rows: Sequence[int]) -> list[Readout]:
+    def _read(self, vectors: torch.Tensor, layers: list[int], rows: Sequence[int], depth: int = 0) -> list[Readout]:
         vectors, layers = vectors[rows[0] : rows[-1] + 1], layers[rows[0] : rows[-1] + 1]
         with self._blamed(), torch.no_grad():
             if self.gives_probabilities:
-                return [*self.subject.unembedding.read_probabilities(self.reader.carried(vectors, layers))]
+                return [*self.subject.unembedding.read_probabilities(self.reader.transport(vectors, layers))]
+            if depth > TOP_K and self._ranks_further:
+                deep = self._checked(list(self.reader.ranked(vectors, layers, depth)), len(rows))
+                return [each.scoring_only(TOP_K) if isinstance(each, TokenReadout) else each for each in deep]
             return self._checked(list(self.reader.read(vectors, layers)), len(rows))
 
     def _blamed(self) -> AbstractContextManager[None]:
@@ -182,6 +189,10 @@ class ReadJob:
                 f"The reader {self.name} returned a {wrong_types[0]}, not a TokenReadout or a TextReadout."
             )
         return readouts
+
+
+def _is_ours(method: object) -> bool:
+    return getattr(method, "__module__", "").startswith("workspacebench.")
 
 
 def _pools(captured: Iterator[tuple[CaptureRequest, torch.Tensor]]) -> Iterator[dict[CaptureRequest, torch.Tensor]]:

@@ -16,7 +16,7 @@ from workspacebench.readers.weights import announce, require_fitted_on, require_
 from workspacebench.subject.corpus import passages_for, stream_of
 from workspacebench.subject.spec import DEFAULT_SUBJECT
 from workspacebench.subject.subject import Subject
-from workspacebench.subject.unembedding import TOP_K
+from workspacebench.subject.unembedding import TOP_K, top_tokens
 
 PUBLISHED = Published(
     repo="ceselder/qwen36-27b-sae-l42-1b",
@@ -116,7 +116,9 @@ class SparseAutoencoder:
                 self._labels[feature] = f"<feature {feature}>"
                 self.examples[self._labels[feature]] = examples
         if unlabelled := [feature for feature in features if feature not in self._labels]:
-            readouts = self.subject.unembedding.read(self._stored.decoder[unlabelled].float())
+            unembedding = self.subject.unembedding
+            logits = unembedding.logit_chunks(self._stored.decoder[unlabelled].float())
+            readouts = unembedding.readouts(*top_tokens(logits))
             for feature, readout in zip(unlabelled, readouts, strict=True):
                 words = dict.fromkeys(token.strip() for token in readout.tokens if token.strip())
                 self._labels[feature] = f"TopTokens({', '.join(list(words)[:_LABEL_TOKENS])})"

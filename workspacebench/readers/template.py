@@ -95,9 +95,12 @@ class TemplateLens:
         announce("template", found.path, self.layers, f"{len(self.words):,} words, {centring}")
 
     def read(self, vectors: torch.Tensor, layers: Sequence[int]) -> list[TokenReadout]:
+        return self.ranked(vectors, layers, TOP_K)
+
+    def ranked(self, vectors: torch.Tensor, layers: Sequence[int], count: int) -> list[TokenReadout]:
         readouts: dict[int, TokenReadout] = {}
         for layer, rows in rows_by_layer(layers):
-            scores, best = self.encode(vectors[rows], layer).topk(min(TOP_K, len(self.words)))
+            scores, best = self.encode(vectors[rows], layer).topk(min(count, len(self.words)))
             rounded = scores.cpu().double().round(decimals=4).tolist()
             for row, indices, cosines in zip(rows.tolist(), best.tolist(), rounded, strict=True):
                 readouts[row] = TokenReadout([self.words[index] for index in indices], cosines)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from workspacebench._util.markup import html_paragraph, html_table, visible
 from workspacebench.core.readouts import Cell, TokenReadout, pieces
+from workspacebench.reporting.plain import Table
 
 if TYPE_CHECKING:
     import pandas
@@ -38,15 +39,19 @@ class Cells(list[Cell]):
             rows.append(place | {"top": next(iter(pieces(readout)), None)} | whole)
         return rows
 
-    def _repr_html_(self) -> str:
+    def as_table(self, positions: int, entries: int = _TOKENS_SHOWN, separator: str = "\n") -> Table:
+        """Return the layer-by-position grid of the last `positions`, with the first `entries` of each list."""
         tokens = dict(sorted({cell.position: cell.token or "" for cell in self}.items()))
-        shown = list(tokens)[-_POSITIONS_SHOWN:]
-        at = {(cell.layer, cell.position): _preview(cell) for cell in self}
+        shown = list(tokens)[-positions:]
+        at = {cell[:2]: separator.join(_preview(cell, entries)) for cell in self if cell.position >= shown[0]}
         layers = sorted({cell.layer for cell in self}, reverse=True)
-        rows = ([str(layer), *(at.get((layer, position), "") for position in shown)] for layer in layers)
+        rows = [[str(layer), *(at.get((layer, position), "") for position in shown)] for layer in layers]
         header = ["layer", *(f"{position}: {_token(tokens[position])}" for position in shown)]
         rest = f" (the last {len(shown)} of {len(tokens):,} positions)" if len(shown) < len(tokens) else ""
-        return html_table(textwrap.shorten(self.text, 200) + rest, header, rows)
+        return Table(textwrap.shorten(self.text, 200) + rest, header, rows)
+
+    def _repr_html_(self) -> str:
+        return html_table(*self.as_table(_POSITIONS_SHOWN)[:3])
 
 
 class Grids(list[Cells]):
@@ -71,7 +76,7 @@ def _token(text: str) -> str:
     return visible(text).replace(" ", "␣")
 
 
-def _preview(cell: Cell) -> str:
+def _preview(cell: Cell, entries: int) -> Iterable[str]:
     if isinstance(cell.readout, TokenReadout):
-        return "\n".join(map(_token, cell.readout.tokens[:_TOKENS_SHOWN]))
-    return "\n".join(map(visible, cell.readout.samples))
+        return map(_token, cell.readout.tokens[:entries])
+    return map(visible, cell.readout.samples)

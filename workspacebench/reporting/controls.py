@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from statistics import fmean, median
 
 from workspacebench._util.seeding import digest
+from workspacebench.core.logs import CONTROL_OF, TEXT_BASELINES
 from workspacebench.core.statistics import Observation, rate
 from workspacebench.reporting.rows import BeyondText, OneLayer, Rate, Scoring
 from workspacebench.scorers.metrics import rates
@@ -26,7 +27,7 @@ def add_controls(scoring: Scoring, same_family: Sequence[Scoring]) -> None:
     scoring.row.floors = {
         name: _rate(scoring, [floor.by_item[item] for item in scoring.by_item]) for name, floor in floors.items()
     }
-    baselines = {name: floor for name, floor in floors.items() if name != SHUFFLED}
+    baselines = {name: floor for name, floor in floors.items() if name in TEXT_BASELINES}
     if baselines and not scoring.family.lower_is_better:
         hard = [
             result
@@ -60,7 +61,8 @@ def _floor_name(scoring: Scoring, other: Scoring) -> str | None:
     if not other.is_control or scoring.differences(other) or not scoring.by_item.keys() <= other.by_item.keys():
         return None
     if not other.run.shuffled:
-        return other.run.reader
+        controls_it = CONTROL_OF.get(other.run.reader, scoring.run.reader) == scoring.run.reader
+        return other.run.reader if controls_it else None
     lenses = [(run.reader, run.reader_options, run.reader_identity) for run in (scoring.run, other.run)]
     return SHUFFLED if lenses[0] == lenses[1] else None
 

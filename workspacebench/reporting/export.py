@@ -3,11 +3,8 @@
 import json
 from pathlib import Path
 
-from inspect_ai.log import read_eval_log_samples
-
 from workspacebench._util.errors import BenchError
 from workspacebench._util.storage import atomically, write_text
-from workspacebench.core.logs import stored_case, stored_reading
 from workspacebench.datasets.readout_files import ExportedRun, run_file_path
 from workspacebench.reporting.runs import LoggedRun, family_runs, finished_logs, newest
 
@@ -19,10 +16,10 @@ def export(folder: Path, out: Path, notes: list[str]) -> list[Path]:
     runs = family_runs(finished_logs([folder], notes), notes)
     origins: dict[str, tuple[str, str]] = {}
     for run in (logged.run for logged in runs):
-        if origins.setdefault(run.label, (run.subject, run.bank)) != (run.subject, run.bank):
+        if origins.setdefault(run.label, (run.subject, run.split_bank)) != (run.subject, run.split_bank):
             raise BenchError(
-                f"The label {run.label!r} names runs on different subjects or banks, which would share a folder. "
-                "Export one log at a time, or give each run its own -M label=."
+                f"The label {run.label!r} names runs on different subjects, banks or splits, which would share a "
+                "folder. Export one log at a time, or give each run its own -M label=."
             )
     latest = newest(runs, lambda logged: (logged.run.label, logged.run.family), lambda logged: logged.log, notes)
     return [_export_run(logged, out / logged.run.label / f"{logged.run.family}.jsonl") for logged in latest]
@@ -30,13 +27,9 @@ def export(folder: Path, out: Path, notes: list[str]) -> list[Path]:
 
 def _export_run(logged: LoggedRun, path: Path) -> Path:
     exported = ExportedRun(run=logged.run, cases=[])
-    samples = read_eval_log_samples(logged.log, all_samples_required=False, exclude_fields={"events", "attachments"})
     with atomically(path) as temporary, temporary.open("w", encoding="utf-8", newline="\n") as file:
-        for sample in samples:
-            if sample.epoch > 1 or sample.error:
-                continue
-            exported.cases.append(case := stored_case(sample.store))
-            reading = stored_reading(sample.store)
+        for case, reading in logged.readings():
+            exported.cases.append(case)
             if reading.missing:
                 exported.missing[case.item.id] = reading.missing
             for cell in reading.cells:

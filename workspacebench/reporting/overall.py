@@ -42,6 +42,13 @@ class Overall(Mean):
     judges: list[str]
     groups: dict[str, Mean]
     used: list[Row] = Field(exclude=True)
+    place: int = Field(default=0, exclude=True)
+    """This is its place in an order that the user chose."""
+
+    def row_for(self, family: str, rows: Sequence[Row]) -> Row | None:
+        """Return of this reader's several, the one that the overall score uses, or else the newest."""
+        own = [row for row in rows if (row.family, row.reader) == (family, self.reader)]
+        return next((row for row in own if row in self.used), own[-1] if own else None)
 
 
 def overall_scores(scorings: Sequence[Scoring], notes: list[str]) -> Iterator[Overall]:
@@ -87,7 +94,7 @@ def _overall(reader: str, place: tuple[str, str], lineups: _Lineups, nulled: set
 
 
 def by_rank(overall: Iterable[Overall]) -> list[Overall]:
-    return sorted(overall, key=lambda each: (each.rank is None, each.rank, -(each.score or 0)))
+    return sorted(overall, key=lambda each: (each.place, each.rank is None, each.rank, -(each.score or 0)))
 
 
 def with_current_lenses(scorings: Sequence[Scoring], notes: list[str]) -> list[Scoring]:

@@ -3,23 +3,21 @@
 import base64
 import io
 import re
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import matplotlib
-from inspect_ai.model import ChatMessage
 from matplotlib.colors import to_hex
 
-from workspacebench._util.markup import visible
-from workspacebench._util.storage import atomically
+from workspacebench._util.storage import atomically, write_text
 from workspacebench.reporting.features import feature_tables
 from workspacebench.reporting.html import write_html
-from workspacebench.reporting.plain import WARNED, number, span
+from workspacebench.reporting.page_items import page_data, summary
+from workspacebench.reporting.plain import WARNED, number
 from workspacebench.reporting.plots import SHADES, STYLE, Plot, Plotter, headline
 from workspacebench.reporting.report import Report
 from workspacebench.reporting.rows import Row
-from workspacebench.reporting.tables import beside_the_score, tables_of
+from workspacebench.reporting.tables import conditions, tables_of
 
 _SAVED_AS = ("pdf", "png")
 _DOTS_PER_INCH = 200
@@ -30,11 +28,12 @@ def write_page(report: Report, path: Path) -> list[Path]:
     index_of = {id(row): index for index, row in enumerate(report.results)}
     sections = []
     for count, (subject, bank) in enumerate(report.places, start=1):
-        rows = [row for row in report.results if (row.subject, row.bank) == (subject, bank)]
+        rows = report.rows_of(subject, bank)
         plotter = Plotter(rows, [each for each in report.overall if (each.subject, each.bank) == (subject, bank)])
         prefix = "" if len(report.places) == 1 else f"{count}-{re.sub(r'[^A-Za-z0-9.]+', '-', Path(subject).name)}-"
         with matplotlib.rc_context(STYLE):  # type: ignore[arg-type]
-            plots = {plot.name: _saved(plot, folder / f"{prefix}{plot.name}") for plot in plotter.plots()}
+            captioned = (plot._replace(caption=f"{plot.caption} {conditions(rows)}") for plot in plotter.plots())
+            plots = {plot.name: _saved(plot, folder / f"{prefix}{plot.name}") for plot in captioned}
         grid = {
             plotter.titles[family]: [_cell(plotter.row(family, reader), index_of) for reader in plotter.readers]
             for family in plotter.families
@@ -60,16 +59,17 @@ def write_page(report: Report, path: Path) -> list[Path]:
         sections=sections,
         features=list(feature_tables(report.features)),
         notes=report.notes,
-        data=_data(report),
+        data=page_data(report),
     )
     return [path, folder] if sections else [path]
 
 
 def _saved(plot: Plot, stem: Path) -> dict[str, str | None]:
     files = [Path(f"{stem}.{suffix}") for suffix in _SAVED_AS]
+    caption = Path(f"{stem}.txt")
     if plot.figure is None:
         # One from an earlier report would pass for this one's.
-        for file in files:
+        for file in (*files, caption):
             file.unlink(missing_ok=True)
         return {"source": None, "caption": plot.caption, "needs": plot.needs}
     for file in files:
@@ -77,6 +77,7 @@ def _saved(plot: Plot, stem: Path) -> dict[str, str | None]:
         plot.figure.savefig(drawn := io.BytesIO(), format=file.suffix[1:], dpi=_DOTS_PER_INCH)
         with atomically(file) as temporary:
             temporary.write_bytes(drawn.getvalue())
+    write_text(caption, f"{plot.caption}\n")
     plot.figure.savefig(drawn := io.BytesIO(), format="svg", metadata={"Date": None})
     source = f"data:image/svg+xml;base64,{base64.b64encode(drawn.getvalue()).decode()}"
     return {"source": source, "caption": plot.caption}
@@ -92,36 +93,7 @@ def _cell(row: Row | None, index_of: dict[int, int]) -> dict[str, Any] | None:
         "index": index_of[id(row)],
         "score": number(value) + WARNED * bool(row.warnings),
         "detail": detail if row.n else "all gated out",
-        "hint": _summary(row),
+        "hint": summary(row),
         "background": to_hex(matplotlib.colormaps[SHADES](shade)),
         "is_dark": shade > 0.55,
     }
-
-
-def _summary(row: Row) -> str:
-    score = ", ".join(filter(None, [f"{number(row.score)} (95% CI {span(row.ci)})", beside_the_score(row)]))
-    figures = f"Net {number(row.net)} (95% CI {span(row.net_ci)}). Score {score}, null {number(row.null)}."
-    return " ".join([figures, f"{row.n} items, judged by {row.judge}.", *row.warnings])
-
-
-def _data(report: Report) -> dict[str, Any]:
-    """Each prompt is stored once, however many readers read it."""
-    prompts: dict[tuple[str, str], int] = {}
-    results = []
-    for scoring in report.scorings:
-        samples = {str(sample.id): sample for sample in scoring.logged.samples}
-        items = []
-        for result in scoring.results:
-            sample = samples.get(result.item)
-            shown = (_text(sample.input), "; ".join(sample.target)) if sample else ("", "")
-            token = None if result.token is None else visible(result.token).replace(" ", "␣")
-            evidence = [result.layer, result.position, token, result.quote, result.reason]
-            items.append([result.item, result.outcome, prompts.setdefault(shown, len(prompts)), *evidence])
-        row = scoring.row
-        title = f"{row.reader} on {row.family}"
-        results.append({"title": title, "summary": _summary(row), "log": scoring.logged.log.name, "items": items})
-    return {"prompts": list(prompts), "results": results}
-
-
-def _text(shown: str | Sequence[ChatMessage]) -> str:
-    return shown if isinstance(shown, str) else "\n".join(message.text for message in shown)

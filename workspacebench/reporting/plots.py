@@ -62,15 +62,11 @@ class Plotter:
         self.readers = list(self._overall)
         self.titles = {row.family: row.family + " (lower is better)" * row.lower_is_better for row in rows}
         self.families = list(self.titles)
-        self._rows: dict[tuple[str, str], list[Row]] = {}
-        for row in rows:
-            self._rows.setdefault((row.family, row.reader), []).append(row)
+        self._rows = rows
         self._rank = {reader: rank for rank, reader in enumerate(sorted(self.readers, key=self._is_control_then_name))}
 
     def row(self, family: str, reader: str) -> Row | None:
-        """Return of several, the one that the overall score uses, or else the newest."""
-        rows = self._rows.get((family, reader), [])
-        return next((row for row in rows if row in self._overall[reader].used), rows[-1] if rows else None)
+        return self._overall[reader].row_for(family, self._rows)
 
     def plots(self) -> Iterator[Plot]:
         yield Plot(
@@ -94,7 +90,12 @@ class Plotter:
             self._scatter(list(self._precision_points()), "recall at 10", "precision"),
             "the family jlens_concept_pr",
         )
-        yield Plot("layers", "The pass rate of each layer alone.", self._curves(), "a family read at several layers")
+        yield Plot(
+            "layers",
+            "The pass rate of each layer alone, with its 95% interval.",
+            self._curves(),
+            "a family read at several layers",
+        )
 
     def _is_control_then_name(self, reader: str) -> tuple[bool, str]:
         return self._overall[reader].is_control, reader
@@ -108,7 +109,7 @@ class Plotter:
     def _bars(self) -> Figure | None:
         if not (scored := [each for each in self._overall.values() if each.net is not None]):
             return None
-        figure = Figure((7, 0.8 + 0.32 * len(scored)))
+        figure = Figure((7, 1.1 + 0.32 * len(scored)))
         axes = figure.subplots()
         for place, each in enumerate(scored):
             net, (low, high) = each.net or 0, each.net_ci or (0, 0)
@@ -118,6 +119,11 @@ class Plotter:
             axes.annotate(number(net), (1, place), (5, 0), ("axes fraction", "data"), "offset points", va="center")
         axes.axvline(0, color="#222", linewidth=0.6)
         axes.set_yticks(range(len(scored)), [each.reader + WARNED * bool(each.warnings) for each in scored])
+        keys = {
+            "95% interval of the net": Line2D([], [], color="#222", linewidth=1),
+            "score, before its null is taken off": Line2D([], [], color="black", marker="o", mfc="none", ls=""),
+        }
+        figure.legend(keys.values(), keys, loc="outside upper center", ncols=2, frameon=False)
         count = len(scored[0].net_families)
         axes.set(xlabel=f"mean net score over {count} {'family' if count == 1 else 'families'}")
         axes.set(ylim=(len(scored) - 0.5, -0.5))
@@ -169,10 +175,11 @@ class Plotter:
 
     def _curves(self) -> Figure | None:
         curves = {
-            family: {reader: row.layers for reader in self.readers if (row := self.row(family, reader)) and row.layers}
+            family: {reader: row for reader in self.readers if (row := self.row(family, reader)) and row.layers}
             for family in self.families
         }
-        if not (curves := {name: each for name, each in curves.items() if any(len(it) > 1 for it in each.values())}):
+        curves = {name: each for name, each in curves.items() if any(len(row.layers) > 1 for row in each.values())}
+        if not curves:
             return None
         columns = min(_PANELS_PER_ROW, len(curves))
         lines = -(-len(curves) // columns)
@@ -184,12 +191,12 @@ class Plotter:
         self._legend(figure, drawn, "outside upper center", columns + 1)
         return figure
 
-    def _draw_curves(self, axes: Axes, family: str, by_reader: dict[str, dict[int, float]]) -> None:
-        for reader, rates in by_reader.items():
-            axes.plot(
-                list(rates), list(rates.values()), marker=self._marker(reader), ms=3, lw=1.2, color=self._colour(reader)
-            )
-        top = max(0.1, *(rate for rates in by_reader.values() for rate in rates.values()))
+    def _draw_curves(self, axes: Axes, family: str, by_reader: dict[str, Row]) -> None:
+        for reader, row in by_reader.items():
+            layers, colour = list(row.layers), self._colour(reader)
+            axes.fill_between(layers, *zip(*row.layers_ci.values(), strict=True), color=colour, alpha=0.12, lw=0)
+            axes.plot(layers, list(row.layers.values()), marker=self._marker(reader), ms=3, lw=1.2, color=colour)
+        top = max(0.1, *(high for row in by_reader.values() for _, high in row.layers_ci.values()))
         axes.set(ylim=(-0.04 * top, 1.08 * top), xlabel="layer")
         axes.set_title(family, fontsize="medium")
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))

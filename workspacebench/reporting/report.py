@@ -5,6 +5,7 @@ from pathlib import Path
 
 from pydantic import BaseModel, PrivateAttr
 
+from workspacebench._util.errors import BenchError, unknown
 from workspacebench.reporting.calibrations import JudgeCalibration, add_calibrations
 from workspacebench.reporting.comparing import Agreement, Comparison, agreements, compare
 from workspacebench.reporting.controls import add_controls
@@ -35,24 +36,39 @@ class Report(BaseModel):
         """Return each subject and bank. No table or figure holds two."""
         return list(dict.fromkeys((row.subject, row.bank) for row in self.results))
 
+    def rows_of(self, subject: str, bank: str) -> list[Row]:
+        return [row for row in self.results if (row.subject, row.bank) == (subject, bank)]
 
-def build_report(places: Path | Sequence[Path], compared: tuple[str, str] | None = None) -> Report:
+
+def build_report(
+    places: Path | Sequence[Path], compared: tuple[str, str] | None = None, readers: Sequence[str] | None = None
+) -> Report:
+    """`readers` are those to show, in order, each as `[NEW NAME=]LABEL`."""
     notes: list[str] = []
     logs = finished_logs([places] if isinstance(places, Path) else places, notes)
     scorings = current_scorings(family_runs(logs, notes), notes)
-    agreement: list[Agreement] = []
     order = [family.name for family in families_of(scorings)]
-    for name in order:
-        same_family = [each for each in scorings if each.row.family == name]
-        for scoring in same_family:
-            add_controls(scoring, same_family)
-        agreement += agreements(same_family)
+    # A control that is not shown still gives its floor.
+    for scoring in scorings:
+        add_controls(scoring, [each for each in scorings if each.row.family == scoring.row.family])
+    names = {} if readers is None else _names(readers, sorted({each.row.reader for each in scorings}))
+    if names:
+        scorings = [each for each in scorings if each.row.reader in names]
+        for scoring in scorings:
+            scoring.row.reader = names[scoring.row.reader]
+        compared = compared and (names.get(compared[0], compared[0]), names.get(compared[1], compared[1]))
+    place_of = {name: place for place, name in enumerate(names.values())}
+    agreement = [each for name in order for each in agreements([it for it in scorings if it.row.family == name])]
     overall = list(overall_scores(scorings, notes))
+    for each in overall:
+        each.place = place_of.get(each.reader, 0)
     comparisons = compare(scorings, compared, notes) if compared else []
 
-    scorings.sort(
-        key=lambda it: (it.row.subject, it.row.bank, order.index(it.row.family), it.is_control, it.row.reader)
-    )
+    def in_order(scoring: Scoring) -> tuple[object, ...]:
+        row = scoring.row
+        return row.subject, row.bank, order.index(row.family), place_of.get(row.reader), scoring.is_control, row.reader
+
+    scorings.sort(key=in_order)
     notes += undecided_notes(scorings)
     report = Report(
         results=[each.row for each in scorings],
@@ -65,3 +81,16 @@ def build_report(places: Path | Sequence[Path], compared: tuple[str, str] | None
     )
     report._scorings = scorings
     return report
+
+
+def _names(readers: Sequence[str], labels: list[str]) -> dict[str, str]:
+    """A label from a grid holds an equals sign itself."""
+    names = {}
+    for entry in (each.strip() for each in readers):
+        name, _, label = (entry, "", entry) if entry in labels or "=" not in entry else entry.partition("=")
+        if label.strip() not in labels:
+            raise unknown("reader's label", label.strip(), labels)
+        names[label.strip()] = name.strip() or label.strip()
+    if len(set(names.values())) < len(readers):
+        raise BenchError("--readers gives a reader or a name twice. Give each once.")
+    return names

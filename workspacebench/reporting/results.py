@@ -10,9 +10,10 @@ from workspacebench._util.markup import html_paragraph, html_table
 from workspacebench._util.notices import say
 from workspacebench.readers.plugins import name_of
 from workspacebench.reporting.comparing import compare
+from workspacebench.reporting.explaining import selected
 from workspacebench.reporting.features import feature_tables
 from workspacebench.reporting.report import Report, build_report
-from workspacebench.reporting.sheets import flattened, item_rows, result_rows
+from workspacebench.reporting.sheets import flattened, result_rows
 from workspacebench.reporting.tables import tables_of
 
 
@@ -39,9 +40,13 @@ class Results:
         """Return one row for each reader and family, as `report --csv` writes them."""
         return pandas.DataFrame(result_rows(self._report))
 
-    def items(self) -> pandas.DataFrame:
-        """Return one row for each reader and item, with its outcome and the evidence for it."""
-        return pandas.DataFrame(item_rows(self._report))
+    def items(self, *, passes: str | None = None, fails: str | None = None) -> pandas.DataFrame:
+        """Return one row for each reader and item: its prompt, outcome, cause of failure, nearest miss and readouts.
+
+        Given readers' labels, it keeps their rows on the items that one `passes` and the other `fails`.
+        """
+        labels = (each if each is None or isinstance(each, str) else name_of(each) for each in (passes, fails))
+        return pandas.DataFrame([each.as_row() for each in selected(self._report.scorings, *labels)])
 
     def compare(self, first: str, second: str) -> pandas.DataFrame:
         """Return the first reader less the second on the same items, for each family, each group, and overall."""

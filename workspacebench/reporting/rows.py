@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 from pydantic import BaseModel, Field
 
@@ -16,7 +17,7 @@ from workspacebench.scorers.metrics import Figures, Interval, figures
 from workspacebench.scorers.results import Result
 from workspacebench.scorers.rubrics.claims import ON_TOPIC
 
-_FROM_RUN = {"family", "subject", "revision", "dtype", "bank", "bank_sha256", "bank_items", "seed", "single_token"}
+_FROM_RUN = {"family", "subject", "revision", "dtype", "bank_sha256", "bank_items", "seed", "single_token"}
 
 
 class Rate(BaseModel):
@@ -43,6 +44,8 @@ class Row(Figures):
     subject: str
     revision: str | None
     bank: str
+    split: str
+    options: dict[str, Any]
     bank_sha256: str
     bank_items: int
     judge: str
@@ -53,6 +56,7 @@ class Row(Figures):
     lower_is_better: bool
     gate: bool
     single_token: bool
+    words: int | None
     dtype: str | None
     seed: int
     requested_layers: list[int] | None
@@ -106,6 +110,7 @@ class Scoring:
             "bank": row.bank,
             "seed": row.seed,
             "choice of layers": str(row.requested_layers),
+            "budget of words": row.words,
             "gate": (row.gate, row.single_token),
             "edits of samples": digest(sorted(each.edit for each in self.results if each.edit)),
         }
@@ -173,7 +178,10 @@ def _scorings(logged: LoggedRun, notes: list[str]) -> Iterator[Scoring]:
         cells = sum(result.cells for result in results)
         row = Row(
             **dict(figures(family, results)),
-            **run.model_dump(include=_FROM_RUN | {"requested_layers", "unserved_layers"}),
+            **run.model_dump(include=_FROM_RUN | {"requested_layers", "unserved_layers", "words"}),
+            bank=run.split_bank,
+            split=run.split or "all",
+            options=run.reader_options if run.reader != "file" else {},
             group=family.group,
             reader=run.label,
             gate=run.gate or run.pregated,
@@ -185,6 +193,8 @@ def _scorings(logged: LoggedRun, notes: list[str]) -> Iterator[Scoring]:
             readout_words=sum(result.words for result in results) / cells if cells else None,
             log=str(logged.log),
         )
+        if fitted := sum(each.item in run.fitted_items and each.outcome != "gated_out" for each in results):
+            row.warnings.append(f"The reader was fitted on {fitted} of these {row.n} items. Use -T split=test.")
         if run.keep is not None and row.n < run.keep:
             notes.append(f"{run.family} kept {row.n} of the {run.keep} items that were asked for: no more were left.")
         yield Scoring(row, results, logged, family)

@@ -18,13 +18,23 @@ from inspect_ai.log import (
 )
 
 from workspacebench._util.errors import BenchError
+from workspacebench.core.cases import Case
 from workspacebench.core.facts import OWN, FamilyFacts
-from workspacebench.core.logs import RUN_KEY, Run, require_known_format, stored_facts
+from workspacebench.core.logs import (
+    RUN_KEY,
+    Reading,
+    Run,
+    require_known_format,
+    stored_case,
+    stored_facts,
+    stored_reading,
+)
 from workspacebench.core.measurements import FEATURES_KEY
 from workspacebench.families.catalog import FAMILIES
 from workspacebench.scorers.results import Result
 
 Entry = TypeVar("Entry")
+_LISTS = ("layers", "extras", "ranks", "overlaps")
 _BULK = {"events", "attachments", "store", "messages", "output"}
 
 
@@ -51,9 +61,15 @@ class LoggedRun:
         """
         summaries = read_eval_log_sample_summaries(self.log)
         scores = (score for sample in summaries for score in (sample.scores or {}).values())
-        if any(isinstance((score.metadata or {}).get(name), str) for score in scores for name in ("layers", "extras")):
+        if any(isinstance((score.metadata or {}).get(name), str) for score in scores for name in _LISTS):
             return list(read_eval_log_samples(self.log, all_samples_required=False, exclude_fields=_BULK))
         return summaries
+
+    def readings(self) -> Iterator[tuple[Case, Reading]]:
+        unread = _BULK - {"store"}
+        for sample in read_eval_log_samples(self.log, all_samples_required=False, exclude_fields=unread):
+            if sample.epoch == 1 and not sample.error:
+                yield stored_case(sample.store), stored_reading(sample.store)
 
     def scorings(self) -> list[list[Result]]:
         """Return one list for each time that the log was scored.

@@ -11,7 +11,9 @@ from workspacebench._util.storage import atomically, write_text
 from workspacebench.reporting.features import feature_tables
 from workspacebench.reporting.plain import Table
 from workspacebench.reporting.report import Report
-from workspacebench.reporting.tables import tables_of
+from workspacebench.reporting.rows import Scoring
+from workspacebench.reporting.tables import conditions, tables_of
+from workspacebench.scorers.results import Result
 
 _FORMULA = re.compile(r"\s*[=+\-@]")
 _ITEM_FIELDS = (
@@ -24,6 +26,7 @@ def write_markdown(report: Report, path: Path) -> list[Path]:
     parts = []
     for subject, bank in report.places:
         parts.append(f"# {markdown_text(f'{subject}, bank {bank}')}")
+        parts.append(markdown_text(conditions(report.rows_of(subject, bank))))
         parts += map(_markdown, tables_of(report, subject, bank))
     parts += map(_markdown, feature_tables(report.features))
     if report.notes:
@@ -51,18 +54,19 @@ def result_rows(report: Report) -> list[dict[str, Any]]:
     return [*(first | dict(flattened(row.model_dump())) for row in report.results), *figures]
 
 
-def item_rows(report: Report) -> list[dict[str, Any]]:
-    return [
-        scoring.row.model_dump(include={"family", "reader", "subject", "bank", "judge"})
+def item_row(scoring: Scoring, result: Result) -> dict[str, Any]:
+    first_token, token_share = result.overlaps[0] if result.overlaps else (None, None)
+    return (
+        {name: getattr(scoring.row, name) for name in ("family", "reader", "subject", "bank", "judge")}
         | {name: getattr(result, name) for name in _ITEM_FIELDS}
-        for scoring in report.scorings
-        for result in scoring.results
-    ]
+        | {"rank": next(iter(result.ranks), None), "first_token": first_token, "token_share": token_share}
+    )
 
 
 def write_csv(report: Report, path: Path) -> list[Path]:
     _write_rows(path, result_rows(report))
-    _write_rows(beside := path.with_name(f"{path.stem}-items.csv"), item_rows(report))
+    items = [item_row(scoring, result) for scoring in report.scorings for result in scoring.results]
+    _write_rows(beside := path.with_name(f"{path.stem}-items.csv"), items)
     return [path, beside]
 
 

@@ -1,10 +1,11 @@
 """This module holds the tables of one subject and bank."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from workspacebench.core.items import DIFFICULTIES
 from workspacebench.reporting.calibrations import calibration_table
 from workspacebench.reporting.comparing import Comparison, Difference
+from workspacebench.reporting.development import graded_table, options_table
 from workspacebench.reporting.overall import Mean, Overall, by_rank
 from workspacebench.reporting.plain import ABSENT, WARNED, Table, number, span
 from workspacebench.reporting.report import Report
@@ -15,11 +16,13 @@ _RATES = ("net", "95% CI", "score", "score's 95% CI", "null", "n")
 
 
 def tables_of(report: Report, subject: str, bank: str) -> Iterator[Table]:
-    rows = [row for row in report.results if (row.subject, row.bank) == (subject, bank)]
+    rows = report.rows_of(subject, bank)
     overall = [each for each in report.overall if (each.subject, each.bank) == (subject, bank)]
     yield _scores(rows)
     if warned := [(row.family, row.reader, warning) for row in rows for warning in row.warnings]:
         yield Table("Warnings", ("family", "reader", "warning"), warned)
+    yield from options_table(rows)
+    yield from graded_table(rows)
     yield from _tiers(rows)
     yield from _controls(rows)
     if calibrations := [each for each in report.calibrations if (each.subject, each.bank) == (subject, bank)]:
@@ -42,6 +45,26 @@ def tables_of(report: Report, subject: str, bank: str) -> Iterator[Table]:
             for it in agreement
         ]
         yield Table("Two judges on the same readouts", header, lines)
+
+
+def conditions(rows: list[Row]) -> str:
+    """Return what a caption must say for its figure to be read alone."""
+
+    def either(values: Iterable[object]) -> str:
+        return " or ".join(dict.fromkeys(map(str, values)))
+
+    counts = sorted({row.n for row in rows})
+    parts = [
+        f"The subject is {rows[0].subject}" + "".join({f" in {row.dtype}" for row in rows[:1] if row.dtype}),
+        f"bank {rows[0].bank}",
+        f"gate {either('on' if row.gate else 'off' for row in rows)}",
+        f"{either([counts[0], counts[-1]]).replace(' or ', ' to ')} items a family",
+        *[f"{either(row.words or 'all' for row in rows)} words a cell"] * any(row.words for row in rows),
+        *[f"layers {either(row.requested_layers or 'as usual' for row in rows)}"]
+        * any(row.requested_layers for row in rows),
+        f"judged by {either(row.judge for row in rows)}",
+    ]
+    return "; ".join(parts) + "."
 
 
 def _scores(rows: list[Row]) -> Table:
@@ -95,6 +118,8 @@ def _tiers(rows: list[Row]) -> Iterator[Table]:
 
 
 def _remarks(row: Row) -> Iterator[str]:
+    if row.words:
+        yield f"{row.reader} was held to {row.words} words a cell."
     if row.requested_layers:
         yield f"{row.reader} on {row.family} was read at layers {row.requested_layers}, by request."
     if not row.comparable:

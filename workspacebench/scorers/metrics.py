@@ -2,13 +2,13 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import TypeVar
 
 from pydantic import BaseModel
 
 from workspacebench.core.facts import FamilyFacts
 from workspacebench.core.items import DIFFICULTIES
 from workspacebench.core.statistics import Estimate, Observation, correlation, difference, rate
+from workspacebench.scorers.graded import Signal, graded_signals
 from workspacebench.scorers.results import Result, Share
 from workspacebench.scorers.rubrics.claims import ON_TOPIC
 from workspacebench.scorers.warnings import own_warnings
@@ -16,7 +16,6 @@ from workspacebench.scorers.warnings import own_warnings
 MOST_UNDECIDED = 0.2
 
 Interval = tuple[float, float]
-Key = TypeVar("Key", int, str)
 
 
 class Rates(BaseModel):
@@ -46,7 +45,9 @@ class Figures(Rates):
     gated_out_because: dict[str, int]
     undecided_because: dict[str, int]
     layers: dict[int, float]
+    layers_ci: dict[int, Interval]
     extras: dict[str, float]
+    graded: dict[str, Signal]
     tiers: dict[str, Rates]
     warnings: list[str]
 
@@ -56,6 +57,7 @@ def figures(family: FamilyFacts, results: Sequence[Result]) -> Figures:
     gated_in = [result for result in results if result.outcome != "gated_out"]
     tested = [result for result in gated_in if not result.control]
     extras = _ratios(result.extras for result in gated_in) | _contrast(family, tested)
+    by_layer = _layer_rates(tested)
     by_tier = {tier: [result for result in results if result.difficulty == tier] for tier in DIFFICULTIES}
     flattering_null = None if family.lower_is_better else found.null
     warnings = list(own_warnings(gated_in, null=flattering_null, on_topic=extras.get(ON_TOPIC)))
@@ -67,7 +69,9 @@ def figures(family: FamilyFacts, results: Sequence[Result]) -> Figures:
         judge_calls=sum(result.judge_calls for result in results),
         gated_out_because=Counter(result.reason for result in results if result.outcome == "gated_out"),
         undecided_because=Counter(result.cause for result in results if result.outcome == "undecided"),
-        layers=_ratios({layer: (passed, 1) for layer, passed in result.layers.items()} for result in tested),
+        layers={layer: each.value for layer, each in by_layer.items()},
+        layers_ci={layer: (each.low, each.high) for layer, each in by_layer.items()},
+        graded=graded_signals(tested),
         extras=extras,
         tiers={tier: rates(family, members) for tier, members in by_tier.items() if members},
         warnings=warnings,
@@ -132,8 +136,16 @@ def reaching(*estimates: Estimate) -> Interval:
     return min(each.low for each in estimates), max(each.high for each in estimates)
 
 
-def _ratios(shares: Iterable[dict[Key, Share]]) -> dict[Key, float]:
-    sums: dict[Key, Share] = {}
+def _layer_rates(results: Sequence[Result]) -> dict[int, Estimate]:
+    observations: dict[int, list[Observation]] = {}
+    for result in results:
+        for layer, passed in result.layers.items():
+            observations.setdefault(layer, []).append(Observation(result.cluster, passed))
+    return {layer: found for layer in sorted(observations) if (found := rate(observations[layer]))}
+
+
+def _ratios(shares: Iterable[dict[str, Share]]) -> dict[str, float]:
+    sums: dict[str, Share] = {}
     for by_key in shares:
         for key, (value, weight) in by_key.items():
             values, weights = sums.get(key, (0, 0))

@@ -29,6 +29,10 @@ class Finding(BaseModel):
     layers: dict[int, bool] = {}
     """This says whether each layer passes alone. It is filled only for items whose every cell was judged."""
     extras: dict[str, Share] = {}
+    ranks: list[int | None] = []
+    """This is the best rank of the target, and then of each foil, in rankings of `depth` entries."""
+    depth: int = 0
+    overlaps: list[tuple[bool, float]] = []
     layer: int | None = None
     position: int | None = None
     token: str | None = None

@@ -3,14 +3,22 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, PositiveInt, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveInt, ValidationError
 
 from workspacebench._util.assignments import rejoined
 from workspacebench._util.errors import BenchError, explain, unknown
+from workspacebench.core.cases import Split
 from workspacebench.core.layers import parse_layers
 from workspacebench.core.logs import Mode
 
 _Place = Annotated[str, BeforeValidator(lambda value: str(value) if isinstance(value, Path) else rejoined(value))]
+MAX_DEPTH = 1_000
+
+
+def _one_split(value: object) -> object:
+    if (name := str(value).strip().lower()) not in ("dev", "test", "all"):
+        raise ValueError("it should be dev, test or all")
+    return None if name == "all" else name
 
 
 class TaskArguments(BaseModel):
@@ -18,6 +26,7 @@ class TaskArguments(BaseModel):
 
     bank: _Place | None = None
     layers: Annotated[list[int], BeforeValidator(parse_layers)] | None = None
+    split: Annotated[Split | None, BeforeValidator(_one_split)] = None
     gate: bool | None = None
     seed: int = 0
     items: PositiveInt | None = None
@@ -27,6 +36,8 @@ class TaskArguments(BaseModel):
     scoring: Literal["matcher", "choice"] = "matcher"
     all_cells: bool = False
     judging: Mode = "cells"
+    words: Annotated[int, Field(ge=1, le=MAX_DEPTH)] | None = None
+    depth: Annotated[int, Field(ge=1, le=MAX_DEPTH)] | None = None
     reference: _Place | None = None
 
     @classmethod

@@ -1,11 +1,14 @@
 """This module holds the two solvers of every task."""
 
+from dataclasses import replace
+
 from inspect_ai.log import transcript
 from inspect_ai.model import ModelOutput
 from inspect_ai.solver import Generate, Solver, TaskState, solver
 
 from workspacebench.core.cases import Case
 from workspacebench.core.logs import case_entry, reading_entry, stored_case
+from workspacebench.core.words import within_budget
 from workspacebench.scorers.judging.meter import current_meter
 from workspacebench.solvers.display import describe_case, describe_reading
 from workspacebench.solvers.samples import ITEM_KEY, item_of
@@ -48,6 +51,10 @@ def read(source: Source) -> Solver:
     async def solve(state: TaskState, generate: Generate) -> TaskState:
         case = stored_case(state.store)
         reading = await source.read(case)
+        cells = reading.cells
+        if (words := source.run.words) is not None:
+            cells = [cell._replace(readout=within_budget(cell.readout, words)) for cell in cells]
+        reading = replace(reading, cells=cells, overlaps=source.overlaps(case, cells))
         state.store.set(*reading_entry(reading))
         table = describe_reading(case, reading)
         transcript().info(table, source="readouts")

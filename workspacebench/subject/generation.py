@@ -94,10 +94,23 @@ def _generate_batch(subject: "Subject", batch: Sequence[GenerationRequest]) -> l
 
     prompts = [request.ids for request in batch]
     mask = padded(subject, [[1] * len(prompt) for prompt in prompts], on_left=True)
-    edits = injecting([request.injection for request in batch], [mask.shape[1] - len(prompt) for prompt in prompts])
-    with shared_prefixes(subject.blocks, [_distinguished(each, row) for row, each in enumerate(batch)], pad_left=True):
-        logits, cache = step(padded(subject, prompts, on_left=True), mask, None, edits)
-    grow_in_place(cache)
+    injections, room = [request.injection for request in batch], max(each.sampling.max_tokens for each in batch)
+    if _differ_only_at_the_end(batch):
+        # Linear attention can go on from a cache only one token at a time, so longer endings go the other way.
+        _, cache = step(padded(subject, [prompts[0][:-1]]), mask[:1, :-1], None, {})
+        grow_in_place(cache, room)
+        cache.reorder_cache(torch.zeros(len(batch), dtype=torch.long, device=device))
+        edits = injecting(injections, [1 - len(prompt) for prompt in prompts])
+        logits, cache = step(padded(subject, [prompt[-1:] for prompt in prompts]), mask, cache, edits)
+    else:
+        edits = injecting(injections, [mask.shape[1] - len(prompt) for prompt in prompts])
+        distinguished = [_distinguished(each, row) for row, each in enumerate(batch)]
+        with shared_prefixes(subject.blocks, distinguished, pad_left=True):
+            logits, cache = step(padded(subject, prompts, on_left=True), mask, None, edits)
+        grow_in_place(cache, room)
+    for row, request in enumerate(batch):
+        if request.rescore is not None:
+            logits[row] = request.rescore(logits[row])
 
     groups = [_Group(request, row, subject.vocabulary) for row, request in enumerate(batch)]
     running = [rollout for group in groups for rollout in group.rollouts]
@@ -118,6 +131,16 @@ def _generate_batch(subject: "Subject", batch: Sequence[GenerationRequest]) -> l
             cache.reorder_cache(torch.tensor(parents, device=device))
         mask = torch.nn.functional.pad(mask[parents], (0, 1), value=1)
         logits, cache = step(torch.tensor([[token_id] for _, token_id in branches], device=device), mask, cache, {})
+
+
+def _differ_only_at_the_end(batch: Sequence[GenerationRequest]) -> bool:
+    opening = batch[0].ids[:-1]
+    return (
+        len(batch) > 1
+        and bool(opening)
+        and all(each.ids[:-1] == opening for each in batch)
+        and all(each.injection.position == len(opening) for each in batch if each.injection)
+    )
 
 
 def _packed(head: torch.nn.Module, arguments: tuple[torch.Tensor]) -> torch.Tensor:

@@ -9,8 +9,9 @@ _SPARE_TOKENS = 32
 
 
 class _GrowingLayer(DynamicLayer):  # type: ignore[misc]
-    def __init__(self, filled: Any) -> None:
+    def __init__(self, filled: Any, spare: int) -> None:
         super().__init__()
+        self._spare = spare
         self.lazy_initialization(filled.keys, filled.values)
         self._stores: list[torch.Tensor] = [filled.keys, filled.values]
         self._length: int = filled.keys.shape[2]
@@ -19,7 +20,7 @@ class _GrowingLayer(DynamicLayer):  # type: ignore[misc]
     def update(self, keys: torch.Tensor, values: torch.Tensor, *_: Any, **__: Any) -> tuple[torch.Tensor, torch.Tensor]:
         start, self._length = self._length, self._length + keys.shape[2]
         if self._length > self._stores[0].shape[2]:
-            spare = keys.shape[2] + _SPARE_TOKENS
+            spare = keys.shape[2] + self._spare
             self._stores = [torch.nn.functional.pad(store, (0, 0, 0, spare)) for store in self._stores]
         for store, new in zip(self._stores, (keys, values), strict=True):
             store[:, :, start : self._length] = new
@@ -41,8 +42,8 @@ class _GrowingLayer(DynamicLayer):  # type: ignore[misc]
         self.keys, self.values = (store[:, :, : self._length] for store in self._stores)
 
 
-def grow_in_place(cache: Any) -> None:
+def grow_in_place(cache: Any, most_tokens: int) -> None:
     """Other kinds of layer, such as sliding windows and linear attention, stay as they are."""
     for index, layer in enumerate(getattr(cache, "layers", ())):
         if type(layer) is DynamicLayer and layer.get_seq_length():
-            cache.layers[index] = _GrowingLayer(layer)
+            cache.layers[index] = _GrowingLayer(layer, min(most_tokens, _SPARE_TOKENS))

@@ -11,19 +11,20 @@ from workspacebench.subject.tracing import EMBEDDING, Visits
 
 def injecting(injections: Sequence[Injection | None], paddings: Sequence[int]) -> Visits:
     """Return the edits for one forward pass, in which row i has `paddings[i]` tokens of padding on its left."""
-    by_place: dict[int, dict[bool, list[tuple[int, int, torch.Tensor]]]] = {}
+    by_place: dict[int, dict[bool, list[tuple[int, int, Injection]]]] = {}
     for row, (each, padding) in enumerate(zip(injections, paddings, strict=True)):
         if each is not None:
             entries = by_place.setdefault(EMBEDDING if each.block is None else each.block, {})
-            entries.setdefault(each.adds, []).append((row, padding + each.position, each.vector))
+            entries.setdefault(each.adds, []).append((row, padding + each.position, each))
     return {place: partial(_inject, entries) for place, entries in by_place.items()}
 
 
-def _inject(entries: dict[bool, list[tuple[int, int, torch.Tensor]]], stream: torch.Tensor) -> None:
+def _inject(entries: dict[bool, list[tuple[int, int, Injection]]], stream: torch.Tensor) -> None:
     for adds, group in entries.items():
         rows, columns, listed = map(list, zip(*group, strict=True))
-        vectors = torch.stack(listed).to(stream.device)
+        vectors = torch.stack([each.vector for each in listed]).to(stream.device)
         if adds:
             present = stream[rows, columns].float()
-            vectors = present + present.norm(dim=1, keepdim=True) * vectors / (vectors.norm(dim=1, keepdim=True) + 1e-9)
+            lengths = present.norm(dim=1, keepdim=True) * present.new_tensor([[each.strength] for each in listed])
+            vectors = present + lengths * vectors / (vectors.norm(dim=1, keepdim=True) + 1e-9)
         stream[rows, columns] = vectors.to(stream.dtype)

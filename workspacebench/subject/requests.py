@@ -1,6 +1,6 @@
 """This module says what to capture or generate. This is free of torch, so that families can ask for it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -29,24 +29,29 @@ class Sampling:
 class Injection:
     """`vector` replaces what leaves `block` at one position of a prompt, or with no block the embedding there.
 
-    If it `adds`, it is instead scaled to the length of what is there, and added to it.
+    If it `adds`, it is instead scaled to `strength` times the length of what is there, and added to it.
     """
 
     position: int
     vector: "torch.Tensor"
     block: int | None = None
     adds: bool = False
+    strength: float = 1.0
 
 
 @dataclass(frozen=True, eq=False)
 class GenerationRequest:
-    """A rollout also ends with the text `until`. Unless it `may_stop`, it never draws a stop token."""
+    """A rollout also ends with the text `until`. Unless it `may_stop`, it never draws a stop token.
+
+    `rescore` is given the logits of its first token, and returns those to draw from.
+    """
 
     ids: list[int]
     sampling: Sampling
     injection: Injection | None = None
     until: str | None = None
     may_stop: bool = True
+    rescore: "Callable[[torch.Tensor], torch.Tensor] | None" = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,6 +63,8 @@ class CaptureRequest:
     positions: Sequence[int]
     later_layers: Sequence[int] = ()
     later_positions: Sequence[int] = ()
+    depth: int = 0
+    """A reader that can do so ranks this many entries."""
 
     @property
     def needed_ids(self) -> Sequence[int]:

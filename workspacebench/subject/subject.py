@@ -5,7 +5,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Self
@@ -25,7 +25,7 @@ from workspacebench.subject.generation import generate
 from workspacebench.subject.memory import Budget
 from workspacebench.subject.origins import LoadedModel, StoredModel
 from workspacebench.subject.rendering import Render, Renderer
-from workspacebench.subject.requests import TOP_K, TOP_P, CaptureRequest, GenerationRequest, Sampling
+from workspacebench.subject.requests import TOP_K, TOP_P, CaptureRequest, GenerationRequest, Injection, Sampling
 from workspacebench.subject.spec import DEFAULT_SUBJECT, SubjectSpec
 from workspacebench.subject.unembedding import Unembedding
 from workspacebench.subject.vocabulary import Vocabulary
@@ -47,7 +47,7 @@ class Subject:
     Its configuration and tokenizer load at once, and its weights at first use.
 
     The public members are `name`, `n_layers`, `width`, `device`, `tokenizer`, `model`, `nn`, `from_model`, `capture`,
-    `unembed`, `generate`, `unload` and `unload_all`.
+    `unembed`, `generate`, `patch_and_generate`, `unload` and `unload_all`.
 
     Args:
         name: A hub id, a model's folder, or the folder of a PEFT adapter.
@@ -165,10 +165,44 @@ class Subject:
         chat: bool = False,
     ) -> list[str]:
         """Return the subject's continuation of each text."""
+        renders = self.render_texts(texts, chat=chat)
+        return self._continuations([(each.ids, None) for each in renders], max_tokens, temperature, seed)
+
+    def patch_and_generate(
+        self,
+        texts: str | Sequence[str],
+        vectors: torch.Tensor,
+        layers: Sequence[int],
+        *,
+        position: int = -1,
+        max_tokens: int = 32,
+        temperature: float = 0.0,
+        seed: int = 0,
+        chat: bool = False,
+    ) -> list[str]:
+        """Return one continuation for each vector, which replaces what leaves its layer at `position` of the text.
+
+        There is one text for all the vectors, or one for each.
+        """
+        renders = self.render_texts(texts, chat=chat) * (len(vectors) if isinstance(texts, str) else 1)
+        if vectors.shape != (len(layers), self.width) or len(renders) != len(layers):
+            raise BenchError(
+                f"There are {len(renders)} texts, {len(layers)} layers and vectors of shape {list(vectors.shape)}. "
+                f"Give one layer for each vector of width {self.width}, and one text for each or for all."
+            )
+        prompts = [
+            (render.ids, Injection(render.positions([position])[0], vector, self.resolve_layers([layer])[0]))
+            for render, vector, layer in zip(renders, vectors, layers, strict=True)
+        ]
+        return self._continuations(prompts, max_tokens, temperature, seed)
+
+    def _continuations(
+        self, prompts: Sequence[tuple[list[int], Injection | None]], max_tokens: int, temperature: float, seed: int
+    ) -> list[str]:
         if max_tokens < 1 or temperature < 0:
             raise BenchError("`max_tokens` is at least 1, and `temperature` at least 0.")
         sampling = Sampling(max_tokens, temperature=temperature, seed=seed)
-        requests = [self._request(each.ids, sampling) for each in self.render_texts(texts, chat=chat)]
+        requests = [replace(self._request(ids, sampling), injection=injection) for ids, injection in prompts]
         with self.in_use():
             found = {each: ids for done in generate(self, requests) for each, (ids,) in zip(*done, strict=True)}
         return [self.vocabulary.continuation(found[each]) for each in requests]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import torch
@@ -51,6 +52,12 @@ class Unembedding:
     def device(self) -> torch.device:
         return self.head.weight.device
 
+    @cached_property
+    def is_wordless(self) -> torch.Tensor:
+        """This marks the tokens that hold no letter or digit, and the rows of the head that have no token."""
+        texts = self.vocabulary.texts(self.head.out_features)
+        return torch.tensor([text is None or not any(map(str.isalnum, text)) for text in texts], device=self.device)
+
     def normalize(self, vectors: torch.Tensor) -> torch.Tensor:
         # The module is called, not imitated: Qwen's and Gemma's gain is 1 + weight.
         weights = {name: weight.float() for name, weight in self.norm.named_parameters()}
@@ -64,18 +71,16 @@ class Unembedding:
             rows = slice(start, start + _VOCABULARY_CHUNK)
             yield rows, self.head.weight[rows].float()
 
-    def read(self, vectors: torch.Tensor) -> list[TokenReadout]:
-        """Return the top tokens of W N(h), scored as the subject would score them."""
-        normalized = self.normalize(vectors)
-        scores, ids = top_tokens(self._raw_logits(normalized))
-        return self.readouts(self._finish(scores), ids)
+    def logit_chunks(self, vectors: torch.Tensor) -> Iterator[torch.Tensor]:
+        """Yield W N(h) in fp32, for consecutive slices of the vocabulary."""
+        return map(self._finish, self._raw_logits(self.normalize(vectors)))
 
     def read_probabilities(self, vectors: torch.Tensor) -> list[TokenReadout]:
-        """Return the same tokens, scored by their softmax over the whole vocabulary."""
+        """Return the top tokens of W N(h), scored by their softmax over the whole vocabulary."""
         totals = []
 
         def chunks() -> Iterator[torch.Tensor]:
-            for chunk in map(self._finish, self._raw_logits(self.normalize(vectors))):
+            for chunk in self.logit_chunks(vectors):
                 totals.append(chunk.logsumexp(dim=1))
                 yield chunk
 
@@ -115,7 +120,6 @@ class Unembedding:
             )
 
     def _finish(self, logits: torch.Tensor) -> torch.Tensor:
-        """Scaling and soft-capping keep the order, so only the top scores need them."""
         logits = logits if self.scale == 1 else logits * self.scale
         return self.cap * torch.tanh(logits / self.cap) if self.cap else logits
 
@@ -135,24 +139,24 @@ class Unembedding:
         )
 
 
-def top_tokens(score_chunks: Iterator[torch.Tensor]) -> tuple[torch.Tensor, torch.Tensor]:
+def top_tokens(score_chunks: Iterator[torch.Tensor], count: int = TOP_K) -> tuple[torch.Tensor, torch.Tensor]:
     """Return the best scores and their token ids, from consecutive [cells, tokens] slices of the vocabulary."""
     scores, ids, offset = [], [], 0
     for chunk in score_chunks:
-        best, columns = _top_of(chunk)
+        best, columns = _top_of(chunk, count)
         scores.append(best)
         ids.append(columns + offset)
         offset += chunk.shape[1]
-    best, columns = torch.cat(scores, dim=1).topk(min(TOP_K, offset))
+    best, columns = torch.cat(scores, dim=1).topk(min(count, offset))
     return best, torch.cat(ids, dim=1).gather(1, columns)
 
 
-def _top_of(chunk: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-    if chunk.shape[1] % _GROUP or chunk.shape[1] < _GROUP * TOP_K:
-        best, columns = chunk.topk(min(TOP_K, chunk.shape[1]))
+def _top_of(chunk: torch.Tensor, count: int) -> tuple[torch.Tensor, torch.Tensor]:
+    if chunk.shape[1] % _GROUP or chunk.shape[1] < _GROUP * count:
+        best, columns = chunk.topk(min(count, chunk.shape[1]))
         return best, columns
     # The top k lie in the k groups with the largest maxima, and a maximum is far cheaper than a selection.
     groups = chunk.unflatten(1, (-1, _GROUP))
-    chosen = groups.amax(dim=2).topk(TOP_K).indices
-    best, within = groups.gather(1, chosen[:, :, None].expand(-1, -1, _GROUP)).flatten(1).topk(TOP_K)
+    chosen = groups.amax(dim=2).topk(count).indices
+    best, within = groups.gather(1, chosen[:, :, None].expand(-1, -1, _GROUP)).flatten(1).topk(count)
     return best, chosen.gather(1, within // _GROUP) * _GROUP + within % _GROUP

@@ -35,14 +35,22 @@ class Vocabulary:
             self._texts[token_id] = self._look_up(token_id)
         return self._texts[token_id]
 
+    def texts(self, count: int) -> list[str | None]:
+        """Return the first `count` tokens, each decoded alone, and None for an id that has no token."""
+        known = min(count, len(self._tokenizer))
+        return [*self._tokenizer.batch_decode([[each] for each in range(known)]), *[None] * (count - known)]
+
     def continuation(self, token_ids: list[int]) -> str:
         """Return the text of tokens that follow other text."""
         return self._decode([*self._anchor, *token_ids])[self._anchor_length :]
 
-    def is_single_token(self, form: str) -> bool:
-        """A form counts in any usual casing, with or without a leading space."""
+    def single_tokens(self, form: str) -> set[int]:
+        """Return the tokens that spell a form, in any usual casing, with or without a leading space."""
         variants = {space + casing for casing in (form, form.lower(), form.title()) for space in ("", " ")}
-        return any(len(self.encode(variant)) == 1 for variant in variants)
+        return {ids[0] for ids in map(self.encode, variants) if len(ids) == 1}
+
+    def is_single_token(self, form: str) -> bool:
+        return bool(self.single_tokens(form))
 
     def _decode(self, token_ids: list[int]) -> str:
         return str(self._tokenizer.decode(token_ids, clean_up_tokenization_spaces=False))

@@ -56,6 +56,8 @@ def set_up(lens: Lens, family: Declaration, arguments: TaskArguments, source_typ
     source = source_type(lens, family, arguments)
     family.require_prose(ranks_tokens=source.ranks_tokens)
     source.grading = grading
+    source.run.words, source.run.depth = arguments.words or source.run.words, arguments.depth or source.run.depth
+    grading.words = source.run.words
     return source
 
 

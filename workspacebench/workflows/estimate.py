@@ -20,7 +20,7 @@ from workspacebench.solvers.sources.activations import ActivationSource
 from workspacebench.solvers.sources.base import Extent, Source
 from workspacebench.solvers.sources.outline import OutlineSource
 from workspacebench.subject.spec import SubjectSpec
-from workspacebench.workflows.lenses import Readers
+from workspacebench.workflows.lenses import Grid, Readers
 from workspacebench.workflows.plan import Families, Planned, Sweep
 from workspacebench.workflows.prices import find_prices
 
@@ -97,12 +97,13 @@ def estimate(
     *,
     subject: "str | Path | Subject | None" = None,
     model_args: Mapping[str, Any] | None = None,
+    grid: Grid | None = None,
     model_roles: Mapping[str, Any] | None = None,
     model_cost_config: str | Path | None = None,
     **task_args: Any,
 ) -> Forecasts:
     """Forecast what `evaluate` would take with the same arguments. No weights load, and no judge is called."""
-    sweep = Sweep.of(readers, families, subject, model_args, model_roles, task_args)
+    sweep = Sweep.of(readers, families, subject, model_args, model_roles, task_args, grid)
     shapes_only = replace(sweep, lenses=[_without_weights(lens) for lens in sweep.lenses])
     by_mode: dict[Mode, list[Forecast]] = {mode: [] for mode in get_args(Mode)}
     for planned in shapes_only.plan(_outline_class):

@@ -6,6 +6,7 @@ import errno
 import os
 import sys
 from collections.abc import Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -17,7 +18,7 @@ from inspect_ai.log import EvalLog
 from inspect_ai.model import Model
 from rich.progress import MofNCompleteColumn, Progress, TextColumn
 
-from workspacebench._util.concurrency import outside_any_loop
+from workspacebench._util.concurrency import every, outside_any_loop
 from workspacebench._util.errors import RERUN, BenchError, Unsuited
 from workspacebench._util.notices import console, say
 from workspacebench._util.storage import holding
@@ -33,7 +34,7 @@ from workspacebench.solvers.arguments import TaskArguments
 from workspacebench.solvers.lens import Lens
 from workspacebench.solvers.provider import model_of
 from workspacebench.tasks.build import build_task
-from workspacebench.workflows.lenses import Readers
+from workspacebench.workflows.lenses import Grid, Readers
 from workspacebench.workflows.plan import Families, Sweep
 from workspacebench.workflows.prices import prices_under_cap, require_caps
 from workspacebench.workflows.resuming import reopen, unfinished_items
@@ -43,7 +44,7 @@ if TYPE_CHECKING:
 
 # Enough to keep the subject busy while judges answer, and few enough to bound the readouts in memory.
 _FAMILIES_AT_ONCE = 3
-_ITEMS_PER_LINE = 500
+_SECONDS_PER_LINE = 30.0
 _OUT_OF_ROOM = [os.strerror(code) for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)]
 
 
@@ -62,6 +63,7 @@ def evaluate(
     subject: "str | Path | Subject | None" = None,
     log_dir: str | Path = "logs",
     model_args: Mapping[str, Any] | None = None,
+    grid: Grid | None = None,
     model_roles: Mapping[str, Any] | None = None,
     max_calls: int | None = None,
     max_cost: float | None = None,
@@ -77,6 +79,7 @@ def evaluate(
         families: `Family` objects or built-in names. The default is every built-in family that suits.
         subject: A `Subject`, a hub id or a folder. The default is the readers' own, or else Qwen3.6-27B.
         model_args: What `-M` takes. A key of the form "LABEL.option" goes to one reader.
+        grid: Lists of values, under keys of that same form. Each combination runs under a label of its own.
         model_roles: The `grader`, `summarizer`, `notetaker` or `labeller`, each as an Inspect model or its name.
         max_calls: A cap on all judge calls made in this `log_dir`.
         max_cost: The same, in dollars.
@@ -86,7 +89,8 @@ def evaluate(
         **task_args: What `-T` takes, such as `items`, `layers`, `gate` and `judge`.
     """
     require_caps(max_calls, max_cost)
-    sweep, folder = Sweep.of(readers, families, subject, model_args, model_roles, task_args), Path(log_dir).expanduser()
+    sweep = Sweep.of(readers, families, subject, model_args, model_roles, task_args, grid)
+    folder = Path(log_dir).expanduser()
     exchange = Exchange.of(requests, replies)
     roles = given_models(sweep.roles, ROLES, exchange)
     turns = {lens.run_label: _Turn(lens) for lens in sweep.lenses}
@@ -147,8 +151,16 @@ def _take_turn(turn: _Turn, sweep: Sweep, roles: dict[str, Model], log_dir: Path
         log_realtime=False,
         display="none",
     )
+
+    def print_progress() -> None:
+        terminal.print(f"{label}: {done:,} of {turn.items:,} items are done; {describe(meter.spent)}.")
+
     # Eval-set prints a verdict of its own, which knows nothing of undecided items.
-    with Progress(*columns, console=terminal, transient=True) as progress, rich.get_console().capture():
+    with (
+        Progress(*columns, console=terminal, transient=True) as progress,
+        rich.get_console().capture(),
+        nullcontext() if terminal.is_terminal else every(_SECONDS_PER_LINE, print_progress),
+    ):
         bar = progress.add_task(label, total=turn.items, spent="")
 
         def advance(is_kept: bool) -> None:
@@ -157,8 +169,6 @@ def _take_turn(turn: _Turn, sweep: Sweep, roles: dict[str, Model], log_dir: Path
                 return
             done += 1
             progress.update(bar, completed=done, spent=describe(meter.spent))
-            if not terminal.is_terminal and done % _ITEMS_PER_LINE == 0:
-                terminal.print(f"{label}: {done:,} items are done; {describe(meter.spent)}.")
 
         meter.on_item = advance
         try:

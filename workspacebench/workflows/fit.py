@@ -1,7 +1,7 @@
 """This module fits a built-in reader on a subject."""
 
 import pkgutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,9 +10,11 @@ from workspacebench._util.notices import console
 from workspacebench.subject.spec import take_subject
 
 if TYPE_CHECKING:
+    from workspacebench.fitting.harness import Labelled
     from workspacebench.subject.subject import Subject
 
-FITTERS = {name: name for name in ("jlens", "tuned", "template", "sae")} | {"rlens": "jlens", "oracle": "oracle.fit"}
+FITTERS = {name: name for name in ("jlens", "tuned", "template", "sae")}
+FITTERS |= {"rlens": "jlens", "jpp": "jpp.fit", "oracle": "oracle.fit"}
 
 
 def fit(
@@ -32,7 +34,7 @@ def fit(
     changes: Mapping[str, Any] | None = None,
     **subject_args: Any,
 ) -> Path:
-    """Fit `jlens`, `rlens`, `tuned`, `template`, `sae` or `oracle`, and return where it is stored.
+    """Fit `jlens`, `rlens`, `jpp`, `tuned`, `template`, `sae` or `oracle`, and return where it is stored.
 
     The arguments are the options of `workspacebench fit`, which docs/fitting.md describes. `changes` is `--set`.
     Without `out`, the result becomes the subject's default for that reader. A fit that stopped goes on where it was.
@@ -61,6 +63,7 @@ def fit(
         preset=preset,
         changes=None if changes is None else dict(changes),
         excluded=_benchmark_prompts(opened.name) if reader == "oracle" and corpus is not None else None,
+        labelled=list(_dev_items(opened)) if reader == "jpp" else None,
         **sizes,
     )
     fitter = pkgutil.resolve_name(f"workspacebench.fitting.{FITTERS[reader]}:fit_{reader}")
@@ -76,3 +79,22 @@ def _benchmark_prompts(subject: str) -> list[str]:
 
     banks = (load_bank(family, bank) for family in FAMILIES.values() for bank in {"builtin", default_bank(subject)})
     return [item.prompt for bank in banks for item in bank.items]
+
+
+def _dev_items(subject: "Subject") -> Iterator["Labelled"]:
+    """Yield the built-in dev items of the single-token families whose target is one token of the subject."""
+    from workspacebench.core.items import FAVOURITE
+    from workspacebench.core.sites import SCORED
+    from workspacebench.datasets.drawing import Drawing
+    from workspacebench.families.banks import load_bank
+    from workspacebench.families.catalog import FAMILIES
+    from workspacebench.fitting.harness import Labelled
+    from workspacebench.subject.locating import locate
+
+    for family in (each for each in FAMILIES.values() if each.rubric.uses_foils and not each.multi_token):
+        for item in Drawing(load_bank(family, "builtin").items, 0, family.rubric, "dev").in_split:
+            tokens = sorted({token for form in item.concept_forms for token in subject.vocabulary.single_tokens(form)})
+            if tokens and item.kind != FAVOURITE and (item.render == "plain" or subject.renderer.can_chat):
+                render = subject.render(item)
+                read_at = locate(item, render, family.sites)[SCORED][-1]
+                yield Labelled(family.name, item.id, item.prompt, render.ids[: read_at + 1], tokens)

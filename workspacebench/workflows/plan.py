@@ -17,7 +17,7 @@ from workspacebench.solvers.lens import Lens
 from workspacebench.solvers.sources import source_class
 from workspacebench.solvers.sources.base import Source
 from workspacebench.tasks.build import needed_roles, set_up
-from workspacebench.workflows.lenses import Readers, lenses_of
+from workspacebench.workflows.lenses import Grid, Readers, lenses_of
 
 Families = str | Declaration | Sequence[str | Declaration]
 
@@ -47,6 +47,7 @@ class Sweep:
         model_args: Mapping[str, Any] | None,
         model_roles: Mapping[str, Any] | None,
         task_args: dict[str, Any],
+        grid: Grid | None = None,
     ) -> "Sweep":
         require_roles(model_roles or {}, ROLES)
         TaskArguments.parse(task_args)
@@ -59,7 +60,8 @@ class Sweep:
         plain = {name: str(value) if isinstance(value, Path) else value for name, value in task_args.items()}
         if plain.get("layers") is not None and not isinstance(plain["layers"], int | str | list):
             plain["layers"] = parse_layers(plain["layers"])
-        return cls(lenses_of(readers, subject, model_args or {}), [*by_name.values()], plain, model_roles or {})
+        lenses = lenses_of(readers, subject, model_args or {}, grid or {})
+        return cls(lenses, [*by_name.values()], plain, model_roles or {})
 
     def plan(self, source_for: Callable[[Lens], type[Source]] = source_class) -> Iterator[Planned]:
         """Check all that can be checked without weights. One source is held at a time, since a file's is large."""

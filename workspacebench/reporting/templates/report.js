@@ -1,12 +1,18 @@
 const OUTCOMES = ["pass", "fail", "undecided", "gated_out"];
 const dialog = document.getElementById("items");
 
-function itemRow([item, outcome, promptIndex, layer, position, token, quote, reason]) {
+function gridOf([title, header, ...rows]) {
+  const line = (tag, texts) => element("tr", "", ...texts.map((text) => element(tag, "", text)));
+  const table = element("table", "grid", line("th", header), ...rows.map((row) => line("td", row)));
+  return element("details", "", element("summary", "", title), table);
+}
+
+function itemRow([item, outcome, promptIndex, layer, position, token, quote, reason, cause, grid]) {
   const [prompt, target] = data.prompts[promptIndex];
   const cells = [
     [item],
-    [element("span", `badge ${outcome}`, outcome.replace("_", " "))],
-    [element("div", "prompt", prompt)],
+    [element("span", `badge ${outcome}`, outcome.replace("_", " ")), cause && element("div", "quiet cause", cause)],
+    [element("div", "prompt", prompt), grid && gridOf(grid)],
     [target],
     [layer === null ? "" : `layer ${layer}, position\u00a0${position}`],
     [token === null ? "" : element("code", "token", token)],
@@ -17,13 +23,32 @@ function itemRow([item, outcome, promptIndex, layer, position, token, quote, rea
 
 const showItems = paged(dialog.querySelector("tbody"), document.getElementById("items-more"), 200, itemRow);
 
+function offerFilters(items) {
+  const groups = OUTCOMES.map((name) => [name, items.filter((item) => item[1] === name)]);
+  const causes = [...new Set(items.map((item) => item[8]))].filter(Boolean);
+  const lists = [
+    ["all", groups.flatMap(([, members]) => members)],
+    ...groups.filter(([, members]) => members.length),
+    ...causes.map((cause) => [cause, items.filter((item) => item[8] === cause)]),
+  ];
+  const options = lists.map(([name, members]) => [`${name.replace("_", " ")} (${members.length})`, () => showItems(members)]);
+  choices(document.getElementById("items-filter"), options);
+}
+
 function openResult(result) {
   document.getElementById("items-title").textContent = result.title;
-  document.getElementById("items-summary").textContent = `${result.summary} Every readout is in ${result.log}.`;
-  const groups = OUTCOMES.map((name) => [name, result.items.filter((item) => item[1] === name)]);
-  const lists = [["all", groups.flatMap(([, items]) => items)], ...groups.filter(([, items]) => items.length)];
-  const options = lists.map(([name, items]) => [`${name.replace("_", " ")} (${items.length})`, () => showItems(items)]);
-  choices(document.getElementById("items-filter"), options);
+  document.getElementById("items-summary").textContent = `${result.summary} Every readout is in ${result.log}, and \`workspacebench explain\` shows those that do not fit here.`;
+  const rivals = document.getElementById("items-rival");
+  const conditions = result.rivals.flatMap((index) => ["pass", "fail"].map((outcome) => [data.results[index], outcome]));
+  const names = conditions.map(([rival, outcome]) => `only items that ${rival.reader} ${outcome === "pass" ? "passes" : "fails"}`);
+  rivals.replaceChildren(...["all items", ...names].map((name) => element("option", "", name)));
+  rivals.hidden = !conditions.length;
+  rivals.onchange = () => {
+    const [rival, outcome] = conditions[rivals.selectedIndex - 1] ?? [];
+    const kept = rival && new Set(rival.items.filter((item) => item[1] === outcome).map((item) => item[0]));
+    offerFilters(result.items.filter((item) => !kept || kept.has(item[0])));
+  };
+  rivals.onchange();
   dialog.showModal();
   dialog.scrollTop = 0;
 }

@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 from statistics import fmean
 
+from workspacebench._util.markup import code_span
 from workspacebench.core.items import LANGUAGE_ROLE, Item, Targets
 from workspacebench.core.logs import Grading
 from workspacebench.core.matching import Haystack
 from workspacebench.core.readouts import Cell, TokenReadout, pieces
 from workspacebench.core.sites import SCORED
+from workspacebench.scorers.graded import best_ranks
 from workspacebench.scorers.judging.roles import Judges
 from workspacebench.scorers.judging.scan import scan
 from workspacebench.scorers.results import Finding, decide
@@ -41,6 +43,12 @@ class Searchable:
                 return None
             found.append(hit)
         return found
+
+
+def one_token_form(item: Item, cells: Sequence[Cell]) -> str | None:
+    """Return a form that the cells show, and that would have counted if it took several tokens."""
+    forms = item.single_token_forms
+    return next((form for cell in cells for form in forms if Searchable(cell).evidence({"": [form]})), None)
 
 
 def _options_as_foils(item: Item) -> list[Targets]:
@@ -77,6 +85,7 @@ class Matcher(Rubric):
                 if region != SCORED and (others := given.cells(region))
             },
         )
+        self._grade(finding, given)
         return finding.at(hits[0][0], " + ".join(hits[0][1])) if hits else finding
 
     def roles(self, grading: Grading) -> tuple[str, ...]:
@@ -84,6 +93,13 @@ class Matcher(Rubric):
 
     def judge_name(self, grading: Grading, judges: Judges) -> str:
         return "matcher"
+
+    def _grade(self, finding: Finding, given: ScoringInput) -> None:
+        item, cells = given.item, given.cells()
+        finding.ranks, finding.depth = best_ranks([item.scored_targets, *given.case.foils], cells)
+        finding.overlaps = given.reading.overlaps
+        if finding.outcome == "fail" and (form := one_token_form(item, cells)):
+            finding.reason = f"It shows {code_span(form)}, a form of one token, which earns nothing in this family."
 
     async def _searchable(self, given: ScoringInput) -> tuple[list[Searchable], int]:
         return [self._search(cell) for cell in given.cells()], 0
@@ -101,9 +117,9 @@ class PhraseMatcher(Matcher):
     )
 
     def calls(self, work: Workload) -> list[Calls]:
-        return (
-            self._choice.calls(work) if work.grading.scoring == "choice" else work.summaries(work.cells, in_digest=True)
-        )
+        if work.grading.scoring == "choice":
+            return self._choice.calls(work)
+        return work.summaries(work.cells, in_digest=True) if work.grading.summarizes_for_the_matcher else []
 
     async def score(self, given: ScoringInput) -> Finding:
         return await (self._choice.score(given) if given.grading.scoring == "choice" else super().score(given))
@@ -111,19 +127,20 @@ class PhraseMatcher(Matcher):
     def roles(self, grading: Grading) -> tuple[str, ...]:
         if grading.scoring == "choice":
             return self._choice.roles(grading)
-        return () if grading.judge == "lexical" else ("summarizer",)
+        return ("summarizer",) if grading.summarizes_for_the_matcher else ()
 
     def judge_name(self, grading: Grading, judges: Judges) -> str:
         if grading.scoring == "choice":
             return f"{self._choice.judge_name(grading, judges)} (choice)"
-        return "lexical" if grading.judge == "lexical" else "matcher"
+        return "lexical" if grading.judge == "lexical" and grading.words is None else "matcher"
 
     def questions(self, item: Item) -> list[Question]:
         return self._choice.questions(item)
 
     async def _searchable(self, given: ScoringInput) -> tuple[list[Searchable], int]:
         cells = given.cells()
-        bags = [] if given.is_lexical else [cell for cell in cells if isinstance(cell.readout, TokenReadout)]
+        summarizes = given.grading.summarizes_for_the_matcher
+        bags = [cell for cell in cells if summarizes and isinstance(cell.readout, TokenReadout)]
         summaries = await scan(given.distinct(bags), lambda some: given.materials(some, summarized=True))
         added = {(cell.layer, cell.position): material.shown for cell, material in summaries.verdicts}
         return [Searchable(cell, added.get((cell.layer, cell.position), ())) for cell in cells], summaries.unjudged

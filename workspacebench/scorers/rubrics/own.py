@@ -11,7 +11,8 @@ from workspacebench.core.items import Targets
 from workspacebench.core.logs import Grading
 from workspacebench.core.readouts import Cell, pieces
 from workspacebench.scorers.judging.roles import Judges
-from workspacebench.scorers.rubric import Rubric
+from workspacebench.scorers.results import Finding
+from workspacebench.scorers.rubric import Rubric, ScoringInput
 from workspacebench.scorers.rubrics.choice import Choice
 from workspacebench.scorers.rubrics.matcher import Matcher, Searchable
 
@@ -52,6 +53,9 @@ class _FunctionRubric(Matcher):
 
     def judge_name(self, grading: Grading, judges: Judges) -> str:
         return "function"
+
+    def _grade(self, finding: Finding, given: ScoringInput) -> None:
+        """The graded signals go by the matcher's rule, which is not this rubric's."""
 
     def _search(self, cell: Cell) -> Searchable:
         return _AskedCell(cell, self._rule)

@@ -24,6 +24,8 @@ class ActivationSource(SubjectSource):
         self.ranks_tokens = READERS[lens.reader].ranks_tokens if is_built_in(lens.reader) else job.ranks_tokens
         self.run.reader_options, self.run.reader_identity = job.options, job.identity
         self.needs_labeller, self.reuse_guard = job.needs_labeller, job.reuse_guard
+        fitted_on = set(getattr(job.reader, "fitted_on", ()))
+        self.run.fitted_items = [case.item.id for case in self.cases if case.item.prompt in fitted_on]
         self.plan_layers()
         for case in self.cases if lens.shuffle else ():
             if next(self._unrelated_items.of(case.item, "donor", same_kind=False), None) is None:
@@ -47,7 +49,9 @@ class ActivationSource(SubjectSource):
             # Aligned at the end, where most sites lie, and repeated if the donor has fewer.
             captured = [theirs[(index - len(positions)) % len(theirs)] for index in range(len(positions))]
         later = sorted(self.subject.planned_layers[self.family.name])
-        readouts = await self.subject.worker.submit(self._job, CaptureRequest(ids, layers, captured, later, theirs))
+        depth = max(self.arguments.depth or 0, self.arguments.words or 0)
+        request = CaptureRequest(ids, layers, captured, later, theirs, depth)
+        readouts = await self.subject.worker.submit(self._job, request)
         cells = grid(render.tokens, layers, positions, readouts)
         if self.needs_labeller:
             return await labelled(cells, vars(self._job.reader)["examples"], Judges(self.family.grader).labeller)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from workspacebench.core.cases import Case
 from workspacebench.core.items import Item
 from workspacebench.core.logs import Grading, Reading, Run
+from workspacebench.core.readouts import Cell
 from workspacebench.families.declaration import Declaration
 from workspacebench.solvers.arguments import TaskArguments
 from workspacebench.solvers.lens import Lens
@@ -50,6 +51,9 @@ class Source(ABC):
 
     def require_unchanged(self) -> None:  # noqa: B027
         """This is called as each run of the task begins."""
+
+    def overlaps(self, case: Case, cells: list[Cell]) -> list[tuple[bool, float]]:
+        return []
 
     @abstractmethod
     async def prepare(self, case: Case) -> Case: ...

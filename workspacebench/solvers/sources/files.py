@@ -48,6 +48,12 @@ class FileSource(Source):
         else:
             origin, exported = self._exported.run, self._exported.cases
             self._known = {case.item.id for case in exported}
+            if arguments.split not in (None, origin.split):
+                if not (exported := [case for case in exported if case.split == arguments.split]):
+                    raise Unsuited(
+                        f"{path} has no item that is marked {arguments.split}.", "Read and export that split."
+                    )
+                origin = origin.model_copy(update={"split": arguments.split, "bank_items": len(exported)})
             chosen = {item.id for item in sample_items([case.item for case in exported], arguments.items, origin.seed)}
             self.cases = [case for case in exported if case.item.id in chosen]
             self._require_same(path, "family", family.name, origin.family)
@@ -114,7 +120,7 @@ class FileSource(Source):
             )
         items = bank.items if is_native else [item.replace(positions={}, single_token_forms=[]) for item in bank.items]
         self._known = {item.id for item in items}
-        drawing = Drawing(items, arguments.seed, family.rubric)
+        drawing = Drawing(items, arguments.seed, family.rubric, arguments.split)
         self.cases = drawing.cases(arguments.items, all_in_full=arguments.keep is not None)
         return Run(
             family=family.name,
@@ -124,7 +130,8 @@ class FileSource(Source):
             subject=subject,
             bank=bank.name,
             bank_sha256=bank.sha256,
-            bank_items=len(items),
+            bank_items=len(drawing.in_split),
+            split=arguments.split,
             gate=False,
             pregated=is_native,
             seed=arguments.seed,

@@ -10,6 +10,7 @@ from workspacebench.core.items import LANGUAGE_ROLE, Item, items_hash
 from workspacebench.core.layers import at_same_depth
 from workspacebench.core.logs import Reading, Run
 from workspacebench.core.matching import normalize
+from workspacebench.core.readouts import Cell
 from workspacebench.core.sites import SCORED
 from workspacebench.datasets.bank import Bank, default_bank
 from workspacebench.datasets.drawing import Drawing, concepts
@@ -19,6 +20,7 @@ from workspacebench.families.preparation import GatedOut, Preparation, Unprepare
 from workspacebench.scorers.judging.roles import Judges
 from workspacebench.solvers.arguments import TaskArguments
 from workspacebench.solvers.lens import Lens
+from workspacebench.solvers.overlap import token_overlaps
 from workspacebench.solvers.sources.base import Extent, Source
 from workspacebench.subject.locating import locate
 from workspacebench.subject.spec import TODAY
@@ -50,7 +52,7 @@ class SubjectSource(Source):
         self._is_native = bank.made_for in (subject.revision, *[subject.name] * (not subject.is_in_memory))
         self._bank, self._may_be_kept = bank, lens.may_be_kept
         fitted = [self._fitted(item, is_native=self._is_native) for item in bank.items]
-        self.drawing = Drawing(fitted, arguments.seed, family.rubric)
+        self.drawing = Drawing(fitted, arguments.seed, family.rubric, arguments.split)
         self.cases = self.drawing.cases(arguments.items, all_in_full=arguments.keep is not None)
         gate = not self._is_native if arguments.gate is None else arguments.gate
         if arguments.judge == "model" and not (self._is_native and family.adapt):
@@ -67,7 +69,8 @@ class SubjectSource(Source):
             dtype=subject.dtype_name,
             bank=bank.name,
             bank_sha256=bank.sha256,
-            bank_items=len(bank.items),
+            bank_items=len(self.drawing.in_split),
+            split=arguments.split,
             items=arguments.items,
             keep=arguments.keep,
             gate=gate,
@@ -129,6 +132,12 @@ class SubjectSource(Source):
 
     async def read(self, case: Case) -> Reading:
         return Reading()
+
+    def overlaps(self, case: Case, cells: list[Cell]) -> list[tuple[bool, float]]:
+        scored = [cell for cell in cells if cell.position in case.item.positions[SCORED]]
+        if not (self.family.rubric.uses_foils and scored):
+            return []
+        return token_overlaps(self.subject.vocabulary, [case.item.scored_targets, *case.foils], scored)
 
     async def ungated(self, item: Item, adapting: Preparation | None = None) -> Item | None:
         """Return another item, made ready to serve as a control, or None if the subject gives it nothing to read.
