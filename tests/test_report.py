@@ -317,7 +317,7 @@ def test_the_page_leads_from_a_score_to_its_items_and_text_stays_text(scored, br
     scored("b", "typo", set(), prompt=HOSTILE)
     cli("report", LOGS, "--html", "out/report.html")
     assert sorted(path.name for path in Path("out/report-figures").iterdir()) == [
-        f"{name}.{suffix}" for name in ("families", "layers", "overall") for suffix in ("pdf", "png")
+        f"{name}.{suffix}" for name in ("families", "layers", "overall") for suffix in ("pdf", "png", "txt")
     ]
     with browser(tmp_path / "out" / "report.html") as page:
         assert page.evaluate("[...document.images].map((each) => each.naturalWidth > 0)") == [True, True]
@@ -326,7 +326,7 @@ def test_the_page_leads_from_a_score_to_its_items_and_text_stays_text(scored, br
         assert page.locator(".items tbody tr").count() == 8
         page.click("#items-filter :text('pass (2)')")
         cells = page.locator(".items tbody tr").first.locator("td").all_inner_texts()
-        assert cells[:6] == ["=2", "pass", f"Text 2 {HOSTILE}", "candle", "layer 1, position\xa03", "\\n␣"]
+        assert cells[:6] == ["=2", "pass", f"Text 2 {HOSTILE}\nReadouts", "candle", "layer 1, position\xa03", "\\n␣"]
         assert "candle" in cells[6]
         assert (page.locator(".items tbody tr").count(), page.locator("dialog img").count()) == (2, 0)
 

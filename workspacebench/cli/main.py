@@ -187,7 +187,7 @@ def read(
 @_layers
 @click.option("--passages", type=click.IntRange(min=1), help="How many to fit on. docs/fitting.md has the defaults.")
 @click.option("--tokens", type=click.IntRange(min=2), help="Tokens of each passage.")
-@click.option("--skip", type=click.IntRange(min=0), help="jlens, rlens: opening positions left out.")
+@click.option("--skip", type=click.IntRange(min=0), help="jlens, rlens, jpp: opening positions left out.")
 @click.option("--words", type=click.Path(path_type=Path), help="template: a file of words or phrases, one a line.")
 @click.option("--features", type=click.IntRange(min=1), help="sae: its size. Default: 8 times the subject's width.")
 @click.option("--active", type=click.IntRange(min=1), help="sae: features active at a token. Default: 32.")
