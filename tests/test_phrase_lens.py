@@ -107,11 +107,11 @@ def test_a_phrase_ends_at_punctuation_but_not_at_an_initial(written, kept):
     assert phrase._PHRASE.match(written)[0].strip() == kept
 
 
-def test_no_target_is_among_the_carriers_examples():
-    banks = [load_bank(it, "builtin") for it in FAMILIES.values() if it.rubric.uses_foils]
+def test_no_multi_token_target_is_among_the_carriers_examples():
+    banks = [load_bank(it, "builtin") for it in FAMILIES.values() if it.multi_token]
     banks.append(load_bank(FAMILIES["basic_readout_mt"], PAIRS))
     examples = Haystack(phrase.PROMPT.partition(":")[2])
-    assert {form for bank in banks for it in bank.items for form in it.concept_forms if examples.has(form)} <= {"acid"}
+    assert {form for bank in banks for it in bank.items for form in it.concept_forms if examples.has(form)} == set()
 
 
 def test_the_control_is_the_phrase_lenss_floor_and_no_others(tiny):

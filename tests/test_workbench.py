@@ -134,7 +134,7 @@ def test_a_reader_that_lists_every_target_has_a_null_as_high_as_its_signal(tiny)
 
 
 def test_token_overlap_goes_by_the_subjects_own_tokens(qwen):
-    first, *rest = (qwen.vocabulary.text(each) for each in qwen.vocabulary.encode(" Kilimanjaro"))
+    first, *rest = filter(str.strip, map(qwen.vocabulary.text, qwen.vocabulary.encode(" Kilimanjaro")))
     targets = [{"concept": ["Kilimanjaro"], "language": ["Swahili"]}]
     assert len(rest) > 2
     assert token_overlaps(qwen.vocabulary, targets, prose("It is Kilimanjaro")) == [(True, 1)]

@@ -152,4 +152,5 @@ class UnaidedPhraseLens(PhraseLens):
     name = "jlens-phrase-control"
 
     def __init__(self, subject: Subject, **options: Any) -> None:
-        super().__init__(subject, **options | {"strength": 0, "guidance": 0})
+        options.update(strength=0, guidance=0)
+        super().__init__(subject, **options)

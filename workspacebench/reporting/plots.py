@@ -194,7 +194,8 @@ class Plotter:
     def _draw_curves(self, axes: Axes, family: str, by_reader: dict[str, Row]) -> None:
         for reader, row in by_reader.items():
             layers, colour = list(row.layers), self._colour(reader)
-            axes.fill_between(layers, *zip(*row.layers_ci.values(), strict=True), color=colour, alpha=0.12, lw=0)
+            lows, highs = zip(*row.layers_ci.values(), strict=True)
+            axes.fill_between(layers, lows, highs, color=colour, alpha=0.12, lw=0)
             axes.plot(layers, list(row.layers.values()), marker=self._marker(reader), ms=3, lw=1.2, color=colour)
         top = max(0.1, *(high for row in by_reader.values() for _, high in row.layers_ci.values()))
         axes.set(ylim=(-0.04 * top, 1.08 * top), xlabel="layer")
