@@ -236,8 +236,8 @@ def test_explain_the_page_and_items_show_where_one_reader_passes_and_another_fai
         page.click(".map button:has-text('0.33')")
         page.select_option("#items-rival", label="only items that a passes")
         page.click("#items-filter :text('ranked too low (1)')")
+        assert page.locator(".items tbody tr").count() == 1
         page.click(".items summary")
-        assert page.locator(".items > tbody > tr").count() == 1
         assert "x1 | x2" in page.inner_text(".items .grid")
 
 

@@ -1,4 +1,4 @@
-"""This module writes the report's tables for a paper. They need the package booktabs."""
+"""This module writes the report's tables for a paper. They need the packages booktabs and graphicx."""
 
 from pathlib import Path
 
@@ -20,7 +20,7 @@ _ESCAPES = str.maketrans(
 
 
 def write_latex(report: Report, path: Path) -> list[Path]:
-    parts = [r"% These tables need \usepackage{booktabs}."]
+    parts = [r"% These tables need \usepackage{booktabs,graphicx}."]
     for subject, bank in report.places:
         tables = (_net_scores(report, subject, bank), *tables_of(report, subject, bank))
         parts += (_latex(table, conditions(report.rows_of(subject, bank))) for table in tables)
@@ -37,9 +37,9 @@ def _net_scores(report: Report, subject: str, bank: str) -> Table:
         if row is None or row.score is None:
             return ABSENT
         found = f"{number(row.net)} ({span(row.net_ci)})" if row.net_ci else f"{number(row.score)}, no null"
-        return (f"{number(row.score)}, {beside_the_score(row)}" if row.lower_is_better else found) + WARNED * bool(
-            row.warnings
-        )
+        if row.lower_is_better:
+            found = f"{number(row.score)}, {beside_the_score(row)}"
+        return found + WARNED * bool(row.warnings)
 
     lines = [
         (family, *(cell(reader.row_for(family, rows)) for reader in readers))
@@ -49,6 +49,8 @@ def _net_scores(report: Report, subject: str, bank: str) -> Table:
         means = (f"{number(each.net)} ({span(each.net_ci)})" if each.net_ci else ABSENT for each in readers)
         lines.append((f"mean of {len(readers[0].net_families)}", *means))
     remarks = ["A cell holds the score less its null, with its 95% interval."]
+    lower = dict.fromkeys(row.family for row in rows if row.lower_is_better)
+    remarks += [f"For {family}, it holds the score, and lower is better." for family in lower]
     remarks += ["A result marked (!) has a warning."] * any(row.warnings for row in rows)
     return Table("Net scores", ("family", *(each.reader for each in readers)), lines, remarks)
 
@@ -63,9 +65,10 @@ def _latex(table: Table, caption: str = "") -> str:
             r"\begin{table}",
             r"\centering",
             f"\\caption{{{escaped(' '.join([f'{table.title}.', *table.remarks, caption]).strip())}}}",
+            r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
             f"\\begin{{tabular}}{{{'l' * len(table.header)}}}",
             *(r"\toprule", header, r"\midrule", *rows, r"\bottomrule"),
-            r"\end{tabular}",
+            r"\end{tabular}}",
             r"\end{table}",
         ]
     )

@@ -83,6 +83,9 @@ def _scores(rows: list[Row]) -> Table:
     remarks = list(dict.fromkeys(remark for row in rows for remark in _remarks(row)))
     if partial := [f"{row.family} ({row.n + row.gated_out} of {row.bank_items})" for row in rows if row.is_partial]:
         remarks.append(f"Run on part of the bank: {', '.join(dict.fromkeys(partial))}.")
+    for words in sorted({row.words for row in rows if row.words}):
+        held = dict.fromkeys(row.reader for row in rows if row.words == words)
+        remarks.append(f"Held to {words} words a cell: {', '.join(held)}.")
     remarks += ["A reader marked (!) has a warning."] * any(row.warnings for row in rows)
     return Table("Scores", header, lines, ["The net is the score less its null.", *remarks])
 
@@ -118,8 +121,6 @@ def _tiers(rows: list[Row]) -> Iterator[Table]:
 
 
 def _remarks(row: Row) -> Iterator[str]:
-    if row.words:
-        yield f"{row.reader} was held to {row.words} words a cell."
     if row.requested_layers:
         yield f"{row.reader} on {row.family} was read at layers {row.requested_layers}, by request."
     if not row.comparable:

@@ -1,10 +1,20 @@
 const OUTCOMES = ["pass", "fail", "undecided", "gated_out"];
 const dialog = document.getElementById("items");
 
-function gridOf([title, header, ...rows]) {
+// The grid gets a row of its own, at the table's full width.
+function gridToggle([title, header, ...rows]) {
   const line = (tag, texts) => element("tr", "", ...texts.map((text) => element(tag, "", text)));
-  const table = element("table", "grid", line("th", header), ...rows.map((row) => line("td", row)));
-  return element("details", "", element("summary", "", title), table);
+  const toggle = element("details", "", element("summary", "", title));
+  let gridRow;
+  toggle.ontoggle = () => {
+    gridRow?.remove();
+    if (!toggle.open) return;
+    const cell = element("td", "", element("table", "grid", line("th", header), ...rows.map((row) => line("td", row))));
+    cell.colSpan = toggle.closest("tr").cells.length;
+    gridRow = element("tr", "", cell);
+    toggle.closest("tr").after(gridRow);
+  };
+  return toggle;
 }
 
 function itemRow([item, outcome, promptIndex, layer, position, token, quote, reason, cause, grid]) {
@@ -12,7 +22,7 @@ function itemRow([item, outcome, promptIndex, layer, position, token, quote, rea
   const cells = [
     [item],
     [element("span", `badge ${outcome}`, outcome.replace("_", " ")), cause && element("div", "quiet cause", cause)],
-    [element("div", "prompt", prompt), grid && gridOf(grid)],
+    [element("div", "prompt", prompt), grid && gridToggle(grid)],
     [target],
     [layer === null ? "" : `layer ${layer}, position\u00a0${position}`],
     [token === null ? "" : element("code", "token", token)],
@@ -37,7 +47,7 @@ function offerFilters(items) {
 
 function openResult(result) {
   document.getElementById("items-title").textContent = result.title;
-  document.getElementById("items-summary").textContent = `${result.summary} Every readout is in ${result.log}, and \`workspacebench explain\` shows those that do not fit here.`;
+  document.getElementById("items-summary").textContent = `${result.summary} Every readout is in ${result.log}.`;
   const rivals = document.getElementById("items-rival");
   const conditions = result.rivals.flatMap((index) => ["pass", "fail"].map((outcome) => [data.results[index], outcome]));
   const names = conditions.map(([rival, outcome]) => `only items that ${rival.reader} ${outcome === "pass" ? "passes" : "fails"}`);
