@@ -44,7 +44,7 @@ def test_replies_settle_a_sweep_and_stay_in_the_cache(sweep, replies, loopback):
     assert "No request is pending" in cli(*sweep, *EXCHANGE)
     assert_complete()
     assert ({row.judge for row in build_report(LOGS).results}, loopback.bodies) == ({"unnamed/rater"}, [])
-    cli(*sweep, "--requests", REQUESTS, "--log-dir", "again")
+    assert "settled requests change nothing" in cli(*sweep, *EXCHANGE, "--log-dir", "again")
     assert (rows_of(REQUESTS), [row.score for row in build_report(Path("again")).results]) == ([], [0.5, 0.5])
 
 

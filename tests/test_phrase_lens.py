@@ -88,6 +88,7 @@ def test_the_first_phrase_is_what_the_method_gives_step_by_step(subject_of, arch
         )
         assert phrase._PHRASE.match(whole)[0].strip() in readout.tokens
         assert len(readout.tokens) == len(set(readout.tokens)) == 10
+        assert lens.ranked(vector[None], [layer], 100)[0].tokens[:10] == readout.tokens
 
 
 def test_the_control_finishes_a_first_token_alike_whatever_the_activation(qwen, monkeypatch):
@@ -117,6 +118,7 @@ def test_no_multi_token_target_is_among_the_carriers_examples():
 def test_the_control_is_the_phrase_lenss_floor_and_no_others(tiny):
     subject = tiny("llama")
     wb.fit("jlens", subject, passages=1, tokens=8)
-    readers = "jlens,jlens-phrase,jlens-phrase-control"
-    rows = wb.evaluate(readers, "multihop_mt", subject=subject, items=2, gate=False, words=20).to_pandas()
+    readers = "jlens,jlens-phrase,other=jlens-phrase,jlens-phrase-control"
+    options = {"subject": subject, "items": 2, "gate": False, "words": 20, "model_args": {"other.completed": 1}}
+    rows = wb.evaluate(readers, "multihop_mt", **options).to_pandas()
     assert list(rows.reader[rows["floors.jlens-phrase-control.n"] == 2]) == ["jlens-phrase"]

@@ -133,14 +133,58 @@ def test_a_reader_that_lists_every_target_has_a_null_as_high_as_its_signal(tiny)
         assert signal.null == pytest.approx(signal.value), name
 
 
+@pytest.mark.parametrize("split", ["dev", "test"])
+def test_a_reader_that_has_learnt_a_splits_targets_nets_nothing_on_it(tiny, split):
+    items = load_bank(FAMILIES["multihop"], "builtin").items
+    splits = splits_of(items, by_any_form=True)
+    learnt = [form for item in items if splits[item.id] == split for form in item.concept_forms]
+
+    def lister(vectors, layers):
+        return [TokenReadout(learnt) for _ in layers]
+
+    (row,) = (
+        wb.evaluate([lister], "multihop", subject=tiny("llama"), gate=False, layers=1, split=split)
+        .to_pandas()
+        .itertuples()
+    )
+    assert (row.score, row.net) == (1, 0)
+
+
+def test_listing_both_of_a_pair_earns_no_graded_signal_above_its_null():
+    items = load_bank(FAMILIES["basic_readout_mt"], PAIRS).items
+    rows = [
+        {"id": it.id, "layer": 0, "pos": -1, "tokens": sorted([it.concept_forms[0], *it.distractors["concept"]])}
+        for it in items
+    ]
+    write_jsonl(path := Path("both.jsonl"), rows)
+    wb.evaluate("file", "basic_readout_mt", bank=PAIRS, words=20, model_args={"path": path})
+    signal = build_report(LOGS).results[0].graded["reciprocal_rank"]
+    assert (signal.value, signal.null) == (0.75, 0.75)
+
+
+def test_an_export_keeps_its_ranks_and_cannot_be_given_more_words_than_it_has(tiny):
+    def lister(vectors, layers):
+        return [TokenReadout(["a", "b"], None, ["c", *forms]) for _ in layers]
+
+    forms = [form for item in load_bank(FAMILIES["typo"], "builtin").items for form in item.concept_forms]
+    first = wb.evaluate([lister], "typo", subject=tiny("llama"), items=3, gate=False, layers=1, words=3)
+    cli("export", LOGS, "--out", "out")
+    again = {"model_args": {"path": "out/lister"}, "log_dir": "again"}
+    assert list(wb.evaluate("file", "typo", **again).items()["rank"]) == list(first.items()["rank"])
+    assert min(first.items()["rank"]) > 3
+    with pytest.raises(BenchError, match="cut to 3 words"):
+        wb.evaluate("file", "typo", words=50, **again)
+
+
 def test_token_overlap_goes_by_the_subjects_own_tokens(qwen):
     first, *rest = filter(str.strip, map(qwen.vocabulary.text, qwen.vocabulary.encode(" Kilimanjaro")))
     targets = [{"concept": ["Kilimanjaro"], "language": ["Swahili"]}]
     assert len(rest) > 2
-    assert token_overlaps(qwen.vocabulary, targets, prose("It is Kilimanjaro")) == [(True, 1)]
-    ((has_first, share),) = token_overlaps(qwen.vocabulary, targets, [bag(first), bag("三")])
+    assert token_overlaps(qwen.vocabulary, targets, prose("It is Kilimanjaro"), "") == [(True, 1)]
+    ((has_first, share),) = token_overlaps(qwen.vocabulary, targets, [bag(first), bag("三")], "")
     assert (has_first, share) == (True, pytest.approx(1 / (1 + len(rest)), abs=0.001))
-    assert token_overlaps(qwen.vocabulary, targets, [bag("三")]) == [(False, 0)]
+    assert token_overlaps(qwen.vocabulary, targets, [bag("三")], "") == [(False, 0)]
+    assert token_overlaps(qwen.vocabulary, targets, prose("Kilimanjro"), "Mount Kilimanjro") == [(False, 0)]
 
 
 def test_a_budget_counts_words_alike_in_lists_and_prose():
@@ -149,6 +193,7 @@ def test_a_budget_counts_words_alike_in_lists_and_prose():
     assert within_budget(ranking, 6).tokens == ("New York", ",", "Paris", "San Juan")
     assert within_budget(TextReadout(["- New York, or", "Paris in spring"]), 4).samples == ("- New York, or", "Paris")
     assert within_budget(TextReadout(["北京是首都"]), 2).samples == ("北京是首",)
+    assert within_budget(TextReadout(["about 1,250.5 of them"]), 2).samples == ("about 1,250.5",)
 
 
 @given(st.lists(st.lists(st.sampled_from(WORDS), min_size=1, max_size=4).map(" ".join), max_size=6), st.integers(1, 9))
@@ -164,7 +209,7 @@ def test_under_a_budget_token_and_prose_readers_need_no_key_and_are_compared(tin
     results = wb.evaluate("logit,patchscopes", "typo_mt", words=14, **options)
     rows = results.to_pandas()
     assert (set(rows.judge), set(rows.words), len(results.compare("logit", "patchscopes"))) == ({"matcher"}, {14}, 3)
-    (tokens,) = {len(cells[0].readout.tokens) for cells in results.items().query("reader == 'logit'").readouts}
+    (tokens,) = {1 + line.count(" | ") for line in results.items().query("reader == 'logit'").readouts}
     assert 10 < tokens <= 14
     wb.evaluate("patchscopes", "typo_mt", words=5, log_dir="other", **options)
     assert max(wb.load_results("other").to_pandas().readout_words) <= 5

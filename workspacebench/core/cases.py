@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from workspacebench.core.items import Item, Targets
+from workspacebench.core.items import LANGUAGE_ROLE, Item, Targets
 
 Split = Literal["dev", "test"]
 
@@ -32,3 +32,15 @@ class Case(BaseModel):
     """This is the item's hash, if its sample differed from the bank's item or was in no bank."""
     judge_calls: int = 0
     preparation: list[str] = []
+
+    @property
+    def option_foils(self) -> list[Targets]:
+        """Each has one of the item's wrong options in the place of every target but the language."""
+        roles = [role for role in self.item.targets if role != LANGUAGE_ROLE]
+        rows = zip(*(self.item.distractors.get(role, ()) for role in roles), strict=False)
+        return [self.item.targets | {role: [each] for role, each in zip(roles, row, strict=True)} for row in rows]
+
+    @property
+    def graded_targets(self) -> list[Targets]:
+        """These are the targets, the foils and the option foils, in the order in which graded signals list them."""
+        return [self.item.scored_targets, *self.foils, *self.option_foils]

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 class TokenReadout:
     """This is a ranked list of tokens or short phrases, best first, as decoded text.
 
-    `further` goes on with the ranking. It gives the target a rank, and earns no pass.
+    `further` goes on with the ranking. It gives the target a rank, and is scored only within a budget of words.
     """
 
     tokens: Sequence[str]

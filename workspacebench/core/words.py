@@ -7,7 +7,8 @@ from workspacebench.core.readouts import Readout, TextReadout, TokenReadout
 
 # Scripts without spaces take about two characters a word.
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}"
-_WORD = regex.compile(rf"(?V1)[{_UNSPACED}]{{1,2}}|[[\p{{L}}\p{{N}}\p{{M}}]--[{_UNSPACED}]]+")
+_NUMBER = r"\p{N}+(?:[.,/]\p{N}+)+"
+_WORD = regex.compile(rf"(?V1)[{_UNSPACED}]{{1,2}}|{_NUMBER}|[[\p{{L}}\p{{N}}\p{{M}}]--[{_UNSPACED}]]+")
 
 
 def within_budget(readout: Readout, words: int) -> Readout:

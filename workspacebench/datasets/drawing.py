@@ -83,16 +83,19 @@ class Draws(Protocol):
 
 
 class Drawing:
-    """Foils and unrelated items come from the whole bank, whichever of its items are run."""
+    """Foils and unrelated items come from the whole split, whichever of its items are run.
+
+    From the whole bank, they would be less likely than targets to a reader that has learnt the split's.
+    """
 
     def __init__(self, items: list[Item], seed: int, rubric: Draws, split: Split | None = None) -> None:
         self._splits = splits_of(items, by_any_form=rubric.uses_foils)
         self.in_split = [item for item in items if split in (None, self._splits[item.id])]
         if not self.in_split:
             raise Unsuited(f"No item of the bank is in the {split} split.", "Use split=all, or a larger bank.")
-        self.unrelated_items = UnrelatedItems(items, seed)
-        self._items, self._seed, self._rubric = items, seed, rubric
-        self._targets = {forms[0] for item in items for forms in item.targets.values()}
+        self.unrelated_items = UnrelatedItems(self.in_split, seed)
+        self._seed, self._rubric = seed, rubric
+        self._targets = {forms[0] for item in self.in_split for forms in item.targets.values()}
 
     def cases(self, count: int | None = None, *, all_in_full: bool = False) -> list[Case]:
         """Return the cases of a sample of `count` items, or of all."""

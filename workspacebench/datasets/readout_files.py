@@ -62,6 +62,7 @@ class _Row(BaseModel):
     samples: list[str] | None = None
     tokens: list[str] | None = None
     scores: list[FiniteFloat] | None = None
+    further: list[str] | None = None
 
     @model_validator(mode="after")
     def _is_of_one_kind(self) -> Self:
@@ -101,7 +102,7 @@ class ReadoutFile:
             cells[row.layer, row.pos] = row.model_dump_json(exclude={"id"}, exclude_none=True)
             self.ranks_tokens = row.tokens is not None
             self.layers.add(row.layer)
-            vocabulary.update(row.tokens or ())
+            vocabulary.update(row.tokens or (), row.further or ())
         self._is_byte_level = not is_decoded and _is_byte_level(vocabulary)
 
     @property
@@ -124,6 +125,5 @@ def _is_byte_level(tokens: set[str]) -> bool:
 
 def _decoded(cell: Cell) -> Cell:
     assert isinstance(cell.readout, TokenReadout)
-    return cell._replace(
-        readout=replace(cell.readout, tokens=[decode_byte_level(token) for token in cell.readout.tokens])
-    )
+    tokens, further = ([*map(decode_byte_level, each)] for each in (cell.readout.tokens, cell.readout.further))
+    return cell._replace(readout=replace(cell.readout, tokens=tokens, further=further))

@@ -23,6 +23,8 @@ PROMPT = "Famous names and terms: Hedy Lamarr, tannic acid, Tierra del Fuego,"
 _LENSES = {"jlens": JLens, "rlens": RLens, "jpp": JppLens}
 _CELLS_AT_ONCE = 128
 _SPELLINGS_PER_WORD = 4
+_LEADING_TOKENS = 80
+"""Only these can replace a spelling or be finished, so that a longer list opens as a shorter one does."""
 _PLAUSIBLE_NATS = 6.0
 _OPENS_A_WORD = regex.compile(r" \p{L}|\p{Lu}|\p{Han}")
 _PHRASE = regex.compile(r"(?:[^,;:!?()\[\]\"\n.，。、]|(?<=\b\p{L}{1,2})\.)*")
@@ -84,12 +86,15 @@ class PhraseLens:
         standardized = (logits - of_words.mean(dim=1, keepdim=True)) / of_words.std(dim=1, keepdim=True).clamp(min=1e-9)
         # A lens that leaves punctuation out must not forbid the comma that ends a phrase.
         pull = self._guidance * standardized.masked_fill(logits == LEFT_OUT, 0)
-        best = logits.masked_fill(is_wordless, LEFT_OUT).topk(min(_SPELLINGS_PER_WORD * count, of_words.shape[1]))
+        best = logits.masked_fill(is_wordless, LEFT_OUT).topk(
+            min(max(_LEADING_TOKENS, _SPELLINGS_PER_WORD * count), of_words.shape[1])
+        )
         firsts = [self._distinct(row) for row in best.indices.tolist()]
+        leading = (self._distinct(row[:_LEADING_TOKENS]) for row in best.indices.tolist())
         endings = self._endings(
             {
                 (cell, token): self._request(token, vectors[cell], layers[cell], pull[cell])
-                for cell, tokens in enumerate(firsts)
+                for cell, tokens in enumerate(leading)
                 for token in [each for each in tokens if _OPENS_A_WORD.match(self._text(each))][: self._completed]
             }
         )
@@ -107,9 +112,9 @@ class PhraseLens:
     def _distinct(self, tokens: list[int]) -> list[int]:
         """Of tokens that differ only in case or spacing, keep the best of those that open with a space."""
         words: dict[str, int] = {}
-        for token in tokens:
+        for rank, token in enumerate(tokens):
             kept = words.setdefault(word := normalize(self._text(token)).strip(), token)
-            if self._text(token).startswith(" ") and not self._text(kept).startswith(" "):
+            if rank < _LEADING_TOKENS and self._text(token).startswith(" ") and not self._text(kept).startswith(" "):
                 words[word] = token
         return list(words.values())
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from statistics import fmean, median
 
 from workspacebench._util.seeding import digest
-from workspacebench.core.logs import CONTROL_OF, TEXT_BASELINES
+from workspacebench.core.logs import CONTROL_OF, TEXT_BASELINES, Run
 from workspacebench.core.statistics import Observation, rate
 from workspacebench.reporting.rows import BeyondText, OneLayer, Rate, Scoring
 from workspacebench.scorers.metrics import rates
@@ -61,10 +61,16 @@ def _floor_name(scoring: Scoring, other: Scoring) -> str | None:
     if not other.is_control or scoring.differences(other) or not scoring.by_item.keys() <= other.by_item.keys():
         return None
     if not other.run.shuffled:
-        controls_it = CONTROL_OF.get(other.run.reader, scoring.run.reader) == scoring.run.reader
-        return other.run.reader if controls_it else None
+        return other.run.reader if other.run.reader not in CONTROL_OF or _is_unaided(other.run, scoring.run) else None
     lenses = [(run.reader, run.reader_options, run.reader_identity) for run in (scoring.run, other.run)]
     return SHUFFLED if lenses[0] == lenses[1] else None
+
+
+def _is_unaided(control: Run, lens: Run) -> bool:
+    """Return whether `control` is that very lens, but for the use that it makes of the activation."""
+    unaided = dict.fromkeys(("strength", "entry", "guidance"))
+    is_alike = control.reader_identity | unaided == lens.reader_identity | unaided
+    return is_alike and CONTROL_OF[control.reader] == lens.reader
 
 
 def _rate(scoring: Scoring, results: Sequence[Result]) -> Rate:

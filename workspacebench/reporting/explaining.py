@@ -7,11 +7,11 @@ from functools import cached_property
 from typing import Any, get_args
 
 from workspacebench._util.errors import BenchError, unknown
+from workspacebench._util.markup import visible
 from workspacebench.core.cases import Case
-from workspacebench.core.readouts import Cell
+from workspacebench.core.readouts import Cell, pieces
 from workspacebench.core.sites import SCORED
 from workspacebench.reporting.causes import Cause, Miss, cause_of, nearest_miss
-from workspacebench.reporting.cells import Cells
 from workspacebench.reporting.plain import Table
 from workspacebench.reporting.rows import Scoring
 from workspacebench.reporting.sheets import item_row
@@ -49,8 +49,12 @@ class Explained:
             "nearest_miss": text,
             "miss_layer": layer,
             "miss_position": position,
-            "readouts": Cells(self.cells, self.case.item.text),
+            "readouts": "\n".join(map(_as_line, self.cells)),
         }
+
+
+def _as_line(cell: Cell) -> str:
+    return f"layer {cell.layer}, position {cell.position}: {' | '.join(map(visible, pieces(cell.readout)))}"
 
 
 def explained(scoring: Scoring) -> Iterator[Explained]:

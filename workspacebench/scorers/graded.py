@@ -41,7 +41,7 @@ def best_ranks(every: Sequence[Targets], cells: Sequence[Cell]) -> tuple[list[in
 
 
 class Signal(BaseModel):
-    """`null` is the same figure for other items' targets. What the reader cannot give is None."""
+    """`null` is for foils or wrong options, whichever do better. What the reader cannot give is None."""
 
     value: float | None = None
     ci: tuple[float, float] | None = None
@@ -60,21 +60,27 @@ def graded_signals(results: Sequence[Result]) -> dict[str, Signal]:
         if not all(by_item):
             return Signal()
         found = rate(Observation(result.cluster, measure(it[0])) for result, it in zip(read, by_item, strict=True))
-        nulls = [fmean(map(measure, foils)) for _, *foils in by_item if foils]
+        wrong = [_wrong_ones(result, each) for result, each in zip(read, by_item, strict=True)]
+        nulls = [max(fmean(map(measure, kind)) for kind in kinds if kind) for kinds in wrong if any(kinds)]
         assert found is not None
         return Signal(value=found.value, ci=(found.low, found.high), null=fmean(nulls) if nulls else None)
 
     def pass_at(cutoff: int) -> Signal:
         return mean(ranks, lambda rank: (rank or math.inf) <= cutoff) if cutoff <= depth else Signal()
 
-    of_foils = [rank for each in ranks for rank in each[1:]]
+    by_kind = zip(*(_wrong_ones(result, result.ranks) for result in read), strict=True)
+    medians = filter(None, (_median([rank for each in kind for rank in each]) for kind in by_kind))
     return {
-        "median_rank": Signal(value=_median([each[0] for each in ranks if each]), null=_median(of_foils)),
+        "median_rank": Signal(value=_median([each[0] for each in ranks if each]), null=min(medians, default=None)),
         "reciprocal_rank": mean(ranks, lambda rank: 1 / (rank or math.inf)),
         **{f"pass_at_{cutoff}": pass_at(cutoff) for cutoff in CUTOFFS},
         "first_token": mean(overlaps, lambda overlap: overlap[0]),
         "token_share": mean(overlaps, lambda overlap: overlap[1]),
     }
+
+
+def _wrong_ones(result: Result, values: Sequence[Any]) -> tuple[Sequence[Any], Sequence[Any]]:
+    return values[1 : 1 + result.foils], values[1 + result.foils :]
 
 
 def _median(ranks: Sequence[int | None]) -> float | None:

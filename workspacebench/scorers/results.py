@@ -30,7 +30,8 @@ class Finding(BaseModel):
     """This says whether each layer passes alone. It is filled only for items whose every cell was judged."""
     extras: dict[str, Share] = {}
     ranks: list[int | None] = []
-    """This is the best rank of the target, and then of each foil, in rankings of `depth` entries."""
+    """This is the best rank of the target, then of `foils` foils and the options, in rankings of `depth` entries."""
+    foils: int = 0
     depth: int = 0
     overlaps: list[tuple[bool, float]] = []
     layer: int | None = None

@@ -10,13 +10,17 @@ from workspacebench.core.readouts import Cell, pieces
 from workspacebench.subject.vocabulary import Vocabulary
 
 
-def token_overlaps(vocabulary: Vocabulary, every: Sequence[Targets], cells: Sequence[Cell]) -> list[tuple[bool, float]]:
+def token_overlaps(
+    vocabulary: Vocabulary, every: Sequence[Targets], cells: Sequence[Cell], prompt: str
+) -> list[tuple[bool, float]]:
     """Return, for each set of targets, whether one cell has all their first tokens, and its best share of their tokens.
 
-    A target counts by its first form.
+    A target counts by its first form. A token of the prompt never counts, or an echo of a misspelling would.
     """
+    echoed = {token for word in prompt.split() for token in _tokens(vocabulary, word)}
     shown = [
         {token for text in pieces(cell.readout) for token in (normalize(text).strip(), *_tokens(vocabulary, text))}
+        - echoed
         for cell in cells
     ]
     found = []

@@ -12,6 +12,7 @@ from inspect_ai import Task, task
 from inspect_ai.dataset import MemoryDataset
 from inspect_ai.model import Model, model_roles
 
+from workspacebench._util.errors import BenchError
 from workspacebench._util.inspect_internals import plain_errors, will_score
 from workspacebench._util.seeding import digest
 from workspacebench.core.facts import FAMILY_KEY, OWN
@@ -56,6 +57,8 @@ def set_up(lens: Lens, family: Declaration, arguments: TaskArguments, source_typ
     source = source_type(lens, family, arguments)
     family.require_prose(ranks_tokens=source.ranks_tokens)
     source.grading = grading
+    if source.run.words and (arguments.words or 0) > source.run.words:
+        raise BenchError(f"These readouts were cut to {source.run.words} words a cell. Read again, or ask for no more.")
     source.run.words, source.run.depth = arguments.words or source.run.words, arguments.depth or source.run.depth
     grading.words = source.run.words
     return source

@@ -85,14 +85,19 @@ def _dev_items(subject: "Subject") -> Iterator["Labelled"]:
     """Yield the built-in dev items of the single-token families whose target is one token of the subject."""
     from workspacebench.core.items import FAVOURITE
     from workspacebench.core.sites import SCORED
-    from workspacebench.datasets.drawing import Drawing
+    from workspacebench.datasets.drawing import Drawing, concepts
     from workspacebench.families.banks import load_bank
     from workspacebench.families.catalog import FAMILIES
     from workspacebench.fitting.harness import Labelled
     from workspacebench.subject.locating import locate
 
-    for family in (each for each in FAMILIES.values() if each.rubric.uses_foils and not each.multi_token):
-        for item in Drawing(load_bank(family, "builtin").items, 0, family.rubric, "dev").in_split:
+    families = [each for each in FAMILIES.values() if each.rubric.uses_foils and not each.multi_token]
+    cases = {each.name: Drawing(load_bank(each, "builtin").items, 0, each.rubric).cases() for each in families}
+    # A target can be dev in one family and test in another.
+    tested = {form for each in cases.values() for case in each if case.split == "test" for form in concepts(case.item)}
+    for family in families:
+        dev = (case.item for case in cases[family.name] if case.split == "dev")
+        for item in (each for each in dev if not concepts(each) & tested):
             tokens = sorted({token for form in item.concept_forms for token in subject.vocabulary.single_tokens(form)})
             if tokens and item.kind != FAVOURITE and (item.render == "plain" or subject.renderer.can_chat):
                 render = subject.render(item)

@@ -106,6 +106,9 @@ class Exchange:
                 f"{key[:40]} ({' and '.join(it.where for it in rows[:2])})" for key, rows in answers if len(rows) > 1
             ],
             "Invalid replies are left out": [f"{where} ({cause})" for where, cause in self._rejected.items()],
+            "Replies to settled requests change nothing, unless you give the grader another name": [
+                rows[0].where for key, rows in answers if key not in self._asked and was_sent(key)
+            ],
             "Earlier requests have no reply": [
                 key for key in sorted(self._pending) if self._files and key not in self._answers and was_sent(key)
             ],

@@ -51,13 +51,6 @@ def one_token_form(item: Item, cells: Sequence[Cell]) -> str | None:
     return next((form for cell in cells for form in forms if Searchable(cell).evidence({"": [form]})), None)
 
 
-def _options_as_foils(item: Item) -> list[Targets]:
-    """Each has a wrong option in the place of every target but the language."""
-    roles = [role for role in item.targets if role != LANGUAGE_ROLE]
-    rows = zip(*(item.distractors.get(role, ()) for role in roles), strict=False)
-    return [item.targets | {role: [option] for role, option in zip(roles, row, strict=True)} for row in rows]
-
-
 class Matcher(Rubric):
     uses_foils = True
 
@@ -71,7 +64,7 @@ class Matcher(Rubric):
         # A reader that lists a whole category passes the item's own options more often than other items' targets.
         foil_rates = [
             fmean(any(each.evidence(foil) for each in cells) for foil in foils)
-            for foils in (given.case.foils, _options_as_foils(given.item))
+            for foils in (given.case.foils, given.case.option_foils)
             if foils and cells
         ]
         passing_layers = {cell.layer for cell, _ in hits}
@@ -96,8 +89,8 @@ class Matcher(Rubric):
 
     def _grade(self, finding: Finding, given: ScoringInput) -> None:
         item, cells = given.item, given.cells()
-        finding.ranks, finding.depth = best_ranks([item.scored_targets, *given.case.foils], cells)
-        finding.overlaps = given.reading.overlaps
+        finding.ranks, finding.depth = best_ranks(given.case.graded_targets, cells)
+        finding.overlaps, finding.foils = given.reading.overlaps, len(given.case.foils)
         if finding.outcome == "fail" and (form := one_token_form(item, cells)):
             finding.reason = f"It shows {code_span(form)}, a form of one token, which earns nothing in this family."
 

@@ -24,7 +24,10 @@ class ActivationSource(SubjectSource):
         self.ranks_tokens = READERS[lens.reader].ranks_tokens if is_built_in(lens.reader) else job.ranks_tokens
         self.run.reader_options, self.run.reader_identity = job.options, job.identity
         self.needs_labeller, self.reuse_guard = job.needs_labeller, job.reuse_guard
-        fitted_on = set(getattr(job.reader, "fitted_on", ()))
+        listed = getattr(job.reader, "fitted_on", None) or ()
+        if isinstance(listed, str) or not all(isinstance(each, str) for each in listed):
+            raise BenchError(f"`fitted_on` of the reader {job.name} should be a list of items' prompts.")
+        fitted_on = set(listed)
         self.run.fitted_items = [case.item.id for case in self.cases if case.item.prompt in fitted_on]
         self.plan_layers()
         for case in self.cases if lens.shuffle else ():

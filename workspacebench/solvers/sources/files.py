@@ -48,12 +48,8 @@ class FileSource(Source):
         else:
             origin, exported = self._exported.run, self._exported.cases
             self._known = {case.item.id for case in exported}
-            if arguments.split not in (None, origin.split):
-                if not (exported := [case for case in exported if case.split == arguments.split]):
-                    raise Unsuited(
-                        f"{path} has no item that is marked {arguments.split}.", "Read and export that split."
-                    )
-                origin = origin.model_copy(update={"split": arguments.split, "bank_items": len(exported)})
+            if arguments.split is not None:
+                self._require_same(path, "split", arguments.split, origin.split or "all")
             chosen = {item.id for item in sample_items([case.item for case in exported], arguments.items, origin.seed)}
             self.cases = [case for case in exported if case.item.id in chosen]
             self._require_same(path, "family", family.name, origin.family)

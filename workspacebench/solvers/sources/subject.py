@@ -137,7 +137,7 @@ class SubjectSource(Source):
         scored = [cell for cell in cells if cell.position in case.item.positions[SCORED]]
         if not (self.family.rubric.uses_foils and scored):
             return []
-        return token_overlaps(self.subject.vocabulary, [case.item.scored_targets, *case.foils], scored)
+        return token_overlaps(self.subject.vocabulary, case.graded_targets, scored, case.item.text)
 
     async def ungated(self, item: Item, adapting: Preparation | None = None) -> Item | None:
         """Return another item, made ready to serve as a control, or None if the subject gives it nothing to read.
