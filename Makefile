@@ -3,7 +3,7 @@ BIN := .venv/bin
 # The tested release. For another: make setup TORCH=torch
 TORCH ?= torch==2.13.0
 
-.PHONY: setup demo test lint benchmarks
+.PHONY: setup demo test lint conformance benchmarks
 
 setup: .venv/.installed
 
@@ -23,6 +23,9 @@ lint: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+conformance: setup
+	$(BIN)/python -m tests.conformance
 
 benchmarks: setup
 	set -e; for script in benchmarks/[a-z]*.py; do $(BIN)/python $$script; done

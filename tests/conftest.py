@@ -82,10 +82,8 @@ def captured(monkeypatch):
     """Every request that reaches the subject's forward pass for capture."""
     from workspacebench.subject import capture
 
-    requests, real = [], capture._capture_batch
-    monkeypatch.setattr(
-        capture, "_capture_batch", lambda subject, batch: requests.extend(batch) or real(subject, batch)
-    )
+    requests, real = [], capture.capture_batch
+    monkeypatch.setattr(capture, "capture_batch", lambda subject, batch: requests.extend(batch) or real(subject, batch))
     return requests
 
 

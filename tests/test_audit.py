@@ -48,7 +48,7 @@ def audit(qwen, monkeypatch):
         )
 
     audit.read = []
-    monkeypatch.setattr("workspacebench.subject.capture._capture_batch", token_vectors)
+    monkeypatch.setattr("workspacebench.subject.capture.capture_batch", token_vectors)
     return audit
 
 
@@ -146,12 +146,12 @@ def test_a_rerun_reads_only_what_is_new_and_a_broken_transcript_stops_nothing(au
 
 
 def test_a_transcript_that_does_not_fit_the_memory_stops_no_other(audit, monkeypatch):
-    def cramped(subject, batch, real=capture._capture_batch):
+    def cramped(subject, batch, real=capture.capture_batch):
         if len(batch) == 1 and len(batch[0].ids) > 500:
             raise torch.OutOfMemoryError("out of memory")
         return real(subject, batch)
 
-    monkeypatch.setattr(capture, "_capture_batch", cramped)
+    monkeypatch.setattr(capture, "capture_batch", cramped)
     assert "line 2: Memory ran out" in audit([exchange("a"), exchange("the " * 1200), exchange("b")])
     assert len(turns()) == 2
 
@@ -176,14 +176,14 @@ def test_an_edited_log_fails_verification(audit, edit, message):
 
 
 def test_an_interrupted_audit_keeps_its_finished_batches(audit, monkeypatch):
-    def interrupted(subject, batch, real=capture._capture_batch):
+    def interrupted(subject, batch, real=capture.capture_batch):
         if EVENTS.exists():
             raise KeyboardInterrupt
         return real(subject, batch)
 
     day = [exchange(str(number)) for number in range(60)]
     with monkeypatch.context() as patch:
-        patch.setattr(capture, "_capture_batch", interrupted)
+        patch.setattr(capture, "capture_batch", interrupted)
         audit(day, succeeds=False)
     kept = len(turns())
     assert 0 < kept < 60

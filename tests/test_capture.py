@@ -96,7 +96,7 @@ def test_gemmas_logits_lie_well_past_its_cap(subject_of):
 def test_a_head_that_does_not_reproduce_the_logits_is_refused(subject_of, monkeypatch):
     from workspacebench.subject.unembedding import Unembedding
 
-    monkeypatch.setattr("workspacebench.subject.unembedding._NORM_NAMES", ())
+    monkeypatch.setattr("workspacebench.subject.unembedding.final_parts", lambda _: (torch.nn.Identity(), 1.0, None))
     with pytest.raises(BenchError, match="do not reproduce its logits"):
         Unembedding.of(subject_of("llama"))
 

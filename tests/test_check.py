@@ -36,10 +36,10 @@ def test_each_fault_is_named_and_the_other_steps_still_run(qwen, loopback, monke
     def short(vectors, layers):
         return [TextReadout(["one"])]
 
-    def leaking(subject, batch, real=capture._capture_batch):
+    def leaking(subject, batch, real=capture.capture_batch):
         return [each if len(batch) == 1 else torch.randn_like(each) for each in real(subject, batch)]
 
-    monkeypatch.setattr(capture, "_capture_batch", leaking)
+    monkeypatch.setattr(capture, "capture_batch", leaking)
     monkeypatch.delenv("ANTHROPIC_API_KEY")
     loopback.script.policy = lambda system, material: {"values": []}
     printed = cli("check", "--reader", "short", "--subject", qwen.name, succeeds=False)

@@ -124,6 +124,15 @@ LAYOUTS = {
     "top-k": (lambda root: dictionary_learning(root, {"dict_class": "AutoEncoderTopK"}), lambda h: top(centred(h), 3)),
     "standard": (sae_lens, lambda h: centred(h).relu()),
     "uncentred": (lambda root: sae_lens(root, apply_b_dec_to_input=False), lambda h: (ENCODER @ h + BIAS).relu()),
+    "centred stream, old key": (
+        lambda root: sae_lens(
+            root,
+            metadata={},
+            hook_point="blocks.3.hook_resid_pre",
+            model_from_pretrained_kwargs={"center_writing_weights": True},
+        ),
+        lambda h: centred(h - h.mean()).relu(),
+    ),
     "jumprelu": (
         lambda root: sae_lens(root, architecture="jumprelu"),
         lambda h: centred(h) * (centred(h) > torch.linspace(5, 15, FEATURES)),
@@ -161,6 +170,7 @@ def test_a_feature_without_a_label_is_marked_as_its_top_tokens(qwen, tmp_path):
         (lambda root: sae_lens(root, normalize_activations="layer_norm"), "normalize_activations"),
         (lambda root: sae_lens(root, architecture="gated"), "the architecture is gated"),
         (lambda root: sae_lens(root, metadata={"hook_name": "blocks.2.hook_mlp_out"}), "hook_mlp_out"),
+        (lambda root: sae_lens(root, metadata={}, hook_point="blocks.2.hook_mlp_out"), "hook_mlp_out"),
         (lambda root: sae_lens(root, metadata={}), "does not say which layer"),
         (lambda root: dictionary_learning(root, {"submodule_name": "mlp_out_layer_2"}), "reads mlp_out"),
         (lambda root: qwen_scope(dictionary_learning(root)).parent, "holds 2 files"),

@@ -95,7 +95,7 @@ def test_a_run_without_a_server_keeps_its_activations(qwen, options, server, mon
     closed.server_close()
     with pytest.raises(BenchError, match="No vLLM server answers"):
         read("The river rose", "oracle", engine_url=closed.url, **options)
-    monkeypatch.setattr("workspacebench.subject.capture._capture_batch", None)
+    monkeypatch.setattr("workspacebench.subject.capture.capture_batch", None)
     assert len(read("The river rose", "oracle", engine_url=f"{server.url}/v1/", **options)) == 1
 
 

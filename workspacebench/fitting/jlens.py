@@ -22,7 +22,7 @@ def fit_jlens(subject: Subject, settings: FitSettings, out: Path | None, console
 
 def fit_rlens(subject: Subject, settings: FitSettings, out: Path | None, console: Console) -> Path:
     """Fit with the published R-lens's target and skip."""
-    ruled_parts(subject.skeleton.get_decoder().get_submodule(subject.blocks_path), subject.name)
+    ruled_parts(subject.blocks_in(subject.skeleton), subject.name)
     return _fit(Fit("rlens", subject, out, console), settings, target=subject.n_layers - 2, most_skipped=4)
 
 

@@ -13,6 +13,8 @@ from workspacebench.readers.weights import is_safetensors, load_torch, open_safe
 
 MAIN_FILES = ("ae.pt", "sae.pt", "*.sae.pt", "sae_weights.safetensors")
 
+_GPT2 = "gpt2-small"
+"""This is TransformerLens's name for the hub's gpt2."""
 _QWEN_SCOPE_REPO = re.compile(r"SAE-Res-(?P<model>.+?)-W\d+K-L0_(?P<k>\d+)")
 _LAYER_IN_NAME = re.compile(r"resid_post_layer_(\d+)|layer(\d+)\.sae\.pt$")
 _BLOCK_HOOK = re.compile(r"blocks\.(\d+)\.hook_resid_(post|pre)|[\w.]*layers\.(\d+)")
@@ -143,9 +145,9 @@ def _sae_lens(found: Checkpoint) -> Dictionary:
     for name in ("normalize_activations", "reshape_activations"):
         if config.get(name) not in (None, "none", False):
             raise BenchError(f"{config_path}: {name} is {config[name]}. Fold it into the weights with SAELens first.")
-    hook = _BLOCK_HOOK.fullmatch(config.get("hook_name") or "")
-    if config.get("hook_name") and hook is None:
-        raise BenchError(f"{config_path}: the SAE reads {config['hook_name']}, not the stream between two blocks.")
+    site = config.get("hook_name") or config.get("hook_point") or ""
+    if (hook := _BLOCK_HOOK.fullmatch(site)) is None and site:
+        raise BenchError(f"{config_path}: the SAE reads {site}, not the stream between two blocks.")
     with open_safetensors(found.path) as file:
         names = file.keys()
         stored = {name: file.get_tensor(name) for name in names}
@@ -153,18 +155,28 @@ def _sae_lens(found: Checkpoint) -> Dictionary:
     if config.get("rescale_acts_by_decoder_norm"):
         lengths = decoder.norm(dim=1, keepdim=True)
         encoder, bias, decoder = encoder * lengths, bias * lengths[:, 0], decoder / lengths
+    centre = offset if config.get("apply_b_dec_to_input", True) else torch.zeros_like(offset)
+    if _saw_centred_streams(config):
+        # Taking h's own mean off is linear, so the encoder takes it in.
+        bias, encoder = bias - encoder.sum(dim=1) * centre.mean(), encoder - encoder.mean(dim=1, keepdim=True)
     return Dictionary(
         "SAELens",
         encoder=encoder,
         bias=bias,
-        centre=offset if config.get("apply_b_dec_to_input", True) else torch.zeros_like(offset),
+        centre=centre,
         decoder=decoder,
         offset=offset,
         threshold=stored["threshold"] if architecture == "jumprelu" else None,
         k=(config.get("k") or config["activation_fn_kwargs"]["k"]) if architecture == "topk" else None,
         layer=None if hook is None else int(hook[1] or hook[3]) - (hook[2] == "pre"),
-        provenance={"model_id": config.get("model_name")},
+        provenance={"model_id": "gpt2" if config.get("model_name") == _GPT2 else config.get("model_name")},
     )
+
+
+def _saw_centred_streams(config: dict[str, Any]) -> bool:
+    """The files of gpt2-small-res-jb are older than this setting, and only SAELens's registry has it for them."""
+    is_old_gpt2 = "hook_point" in config and config.get("model_name") == _GPT2
+    return bool((config.get("model_from_pretrained_kwargs") or {}).get("center_writing_weights", is_old_gpt2))
 
 
 def _layer_in_name(path: Path) -> int | None:

@@ -1,6 +1,7 @@
 """This module captures the residual stream at chosen cells, in batches."""
 
 from collections.abc import Iterator, Sequence
+from itertools import groupby
 from typing import TYPE_CHECKING
 
 import torch
@@ -17,17 +18,24 @@ def capture(
     subject: "Subject", requests: Sequence[CaptureRequest]
 ) -> Iterator[tuple[Sequence[CaptureRequest], list[torch.Tensor]]]:
     """Yield each batch of requests with their fp32 vectors, of shape [layers, positions, width]."""
-    by_length = sorted(requests, key=lambda request: max(request.positions))
-    return subject.capture_budget.run(
-        by_length,
-        cost=lambda batch: len(batch) * (max(batch[-1].positions) + 1),
-        compute=lambda batch: _capture_batch(subject, batch),
-    )
+    by_length = sorted(requests, key=lambda request: len(_prompt(subject, request)))
+    runs = (list(alike) for _, alike in groupby(by_length, lambda request: subject.is_long(len(request.ids))))
+    for run in runs if not requests or subject.fast_paths.capture else ([request] for request in by_length):
+        yield from subject.capture_budget.run(
+            run,
+            cost=lambda batch: len(batch) * len(_prompt(subject, batch[-1])),
+            compute=lambda batch: capture_batch(subject, batch),
+        )
+
+
+def _prompt(subject: "Subject", request: CaptureRequest) -> Sequence[int]:
+    """What follows the last position is left out, unless the prompt's length decides its activations."""
+    return request.ids if subject.is_long(len(request.ids)) else request.needed_ids
 
 
 @torch.inference_mode()
-def _capture_batch(subject: "Subject", batch: Sequence[CaptureRequest]) -> list[torch.Tensor]:
-    prompts = [request.needed_ids for request in batch]
+def capture_batch(subject: "Subject", batch: Sequence[CaptureRequest]) -> list[torch.Tensor]:
+    prompts = [_prompt(subject, request) for request in batch]
     rows = torch.tensor([row for row, request in enumerate(batch) for _ in request.positions])
     columns = torch.tensor([position for request in batch for position in request.positions])
     layers = sorted({layer for request in batch for layer in request.layers})

@@ -4,21 +4,18 @@ Rollouts that agree so far share one row, and a finished one gives its row up. E
 its text does not depend on what shares its batch.
 """
 
-import inspect
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
+from itertools import groupby
 from random import Random
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import torch
 
 from workspacebench._util.seeding import seeded
-from workspacebench.subject.growing import grow_in_place
-from workspacebench.subject.hooks import hooked
-from workspacebench.subject.injection import injecting
+from workspacebench.subject.decoding import CachedRows, PlainRows, Rows
 from workspacebench.subject.requests import TOP_K, TOP_P, GenerationRequest
-from workspacebench.subject.sharing import shared_prefixes
-from workspacebench.subject.tracing import Visits, padded, traced
 from workspacebench.subject.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
@@ -75,39 +72,22 @@ def generate(
         length = len(batch[-1].ids) + max(request.sampling.max_tokens for request in batch)
         return sum(request.sampling.rollouts for request in batch) * (length + subject.row_cost)
 
-    by_length = sorted(requests, key=lambda request: len(request.ids))
-    return subject.generation_budget.run(by_length, cost, lambda batch: _generate_batch(subject, batch))
+    def regime(request: GenerationRequest) -> tuple[bool, bool]:
+        return subject.is_long(len(request.ids) - 1), subject.is_long(len(request.ids) + request.sampling.max_tokens)
+
+    by_length = sorted(requests, key=lambda request: (regime(request), len(request.ids)))
+    for (starts_long, ends_long), alike in groupby(by_length, regime):
+        # A cache from before the switch would be wrong after it.
+        rows = CachedRows if starts_long == ends_long and subject.fast_paths.generation else PlainRows
+        yield from subject.generation_budget.run(list(alike), cost, partial(_generate_batch, subject, rows))
 
 
 @torch.inference_mode()
-def _generate_batch(subject: "Subject", batch: Sequence[GenerationRequest]) -> list[list[list[int]]]:
-    model, device, stops = subject.model, subject.input_device, subject.stop_ids
-    # transformers is renaming this argument.
-    cache_name = "cache" if "cache" in inspect.signature(model.forward).parameters else "past_key_values"
-
-    def step(ids: torch.Tensor, mask: torch.Tensor, cache: Any, edits: Visits) -> tuple[torch.Tensor, Any]:
-        positions = (mask.cumsum(dim=1) - 1).clamp(min=0)[:, -ids.shape[1] :]
-        inputs = {"input_ids": ids, "attention_mask": mask, "position_ids": positions, cache_name: cache}
-        with hooked([model.get_output_embeddings()], before=_packed):
-            output = traced(subject, edits, head=True, **inputs, use_cache=True, logits_to_keep=1)
-        return output.logits[:, -1], output[cache_name]
-
-    prompts = [request.ids for request in batch]
-    mask = padded(subject, [[1] * len(prompt) for prompt in prompts], on_left=True)
-    injections, room = [request.injection for request in batch], max(each.sampling.max_tokens for each in batch)
-    if _differ_only_at_the_end(batch):
-        # Linear attention can go on from a cache only one token at a time, so longer endings go the other way.
-        _, cache = step(padded(subject, [prompts[0][:-1]]), mask[:1, :-1], None, {})
-        grow_in_place(cache, room)
-        cache.reorder_cache(torch.zeros(len(batch), dtype=torch.long, device=device))
-        edits = injecting(injections, [1 - len(prompt) for prompt in prompts])
-        logits, cache = step(padded(subject, [prompt[-1:] for prompt in prompts]), mask, cache, edits)
-    else:
-        edits = injecting(injections, [mask.shape[1] - len(prompt) for prompt in prompts])
-        distinguished = [_distinguished(each, row) for row, each in enumerate(batch)]
-        with shared_prefixes(subject.blocks, distinguished, pad_left=True):
-            logits, cache = step(padded(subject, prompts, on_left=True), mask, None, edits)
-        grow_in_place(cache, room)
+def _generate_batch(
+    subject: "Subject", kind: Callable[["Subject"], Rows], batch: Sequence[GenerationRequest]
+) -> list[list[list[int]]]:
+    rows, stops = kind(subject), subject.stop_ids
+    logits = rows.start(batch)
     for row, request in enumerate(batch):
         if request.rescore is not None:
             logits[row] = request.rescore(logits[row])
@@ -125,34 +105,7 @@ def _generate_batch(subject: "Subject", batch: Sequence[GenerationRequest]) -> l
                 going_on.append(rollout)
         if not (running := [rollout for rollout in going_on if not rollout.group.has_failed]):
             return [[rollout.ids for rollout in group.rollouts] for group in groups]
-        branches = _rearranged(running)
-        parents = [parent for parent, _ in branches]
-        if parents != list(range(len(mask))):
-            cache.reorder_cache(torch.tensor(parents, device=device))
-        mask = torch.nn.functional.pad(mask[parents], (0, 1), value=1)
-        logits, cache = step(torch.tensor([[token_id] for _, token_id in branches], device=device), mask, cache, {})
-
-
-def _differ_only_at_the_end(batch: Sequence[GenerationRequest]) -> bool:
-    opening = batch[0].ids[:-1]
-    return (
-        len(batch) > 1
-        and bool(opening)
-        and all(each.ids[:-1] == opening for each in batch)
-        and all(each.injection.position == len(opening) for each in batch if each.injection)
-    )
-
-
-def _packed(head: torch.nn.Module, arguments: tuple[torch.Tensor]) -> torch.Tensor:
-    """The last positions come as a strided slice, for which torch would go through the whole head once for each row."""
-    return arguments[0].clone(memory_format=torch.contiguous_format)
-
-
-def _distinguished(request: GenerationRequest, row: int) -> list[int]:
-    """An injected position is shared with no other row, and so neither is anything after it."""
-    if request.injection is None:
-        return request.ids
-    return [-2 - row if at == request.injection.position else each for at, each in enumerate(request.ids)]
+        logits = rows.advance(_rearranged(running))
 
 
 def _rearranged(running: Sequence[_Rollout]) -> list[tuple[int, int]]:

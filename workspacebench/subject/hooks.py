@@ -7,6 +7,7 @@ nnsight serves one forward pass, and must be asked for modules in the order in w
 - Shared prefixes, the Jacobian's constant opening and the R-lens's rules each wrap hundreds of modules inside the
   blocks, whose order differs between architectures.
 - Generation packs the head's input at each of its steps, and a trace for every token would only add to their cost.
+- Finding the final norm means learning that very order.
 - A program that is ending stops the worker's batch from another thread.
 """
 

@@ -12,7 +12,16 @@ import torch
 import transformers
 from huggingface_hub.errors import HFValidationError
 from safetensors import SafetensorError
-from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, GenerationConfig, PreTrainedModel
+from transformers import (
+    MODEL_FOR_CAUSAL_LM_MAPPING,
+    MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING,
+    AutoConfig,
+    AutoModelForCausalLM,
+    AutoModelForImageTextToText,
+    AutoTokenizer,
+    GenerationConfig,
+    PreTrainedModel,
+)
 from transformers.utils import cached_file
 
 from workspacebench._util.errors import BenchError
@@ -34,6 +43,7 @@ _ADAPTER_CONFIG = "adapter_config.json"
 _HUB_OPTIONS = {"token", "cache_dir", "local_files_only", "trust_remote_code"}
 _PLACING_OPTIONS = {"device_map", "max_memory", "offload_folder"}
 _SPARE_SHARE = 8
+_FEWEST_TOKENS = 16
 
 
 class StoredModel:
@@ -63,12 +73,15 @@ class StoredModel:
             self.config = AutoConfig.from_pretrained(self._source, **self._pin)
             with torch.device("meta"):
                 trusts = self._pin["trust_remote_code"]
-                self.skeleton: Any = AutoModelForCausalLM.from_config(self.config, trust_remote_code=trusts)
+                self.skeleton: Any = self._auto_class.from_config(self.config, trust_remote_code=trusts)
             self.room = self._room_beside(self.skeleton.num_parameters())
             has_own = self._adapter is not None and (self._adapter / "tokenizer_config.json").is_file()
             self.tokenizer: Any = AutoTokenizer.from_pretrained(self._adapter if has_own else self._source, **self._pin)
         except (OSError, ValueError, HFValidationError) as error:
             raise self._unloadable(error) from error
+        # For a folder without a tokenizer, transformers makes one that knows only its special tokens.
+        if not self.tokenizer.encode("a", add_special_tokens=False) or len(self.tokenizer) < _FEWEST_TOKENS:
+            raise BenchError(f"{self.name} holds no tokenizer. Save its own there, with tokenizer.save_pretrained.")
         parts = [*filter(None, [self._pin.get("revision")]), *self._fingerprints]
         self.revision: str = (f"peft-{digest(parts)[:16]}" if self._adapter else parts[0]) + self._options_mark()
         self.is_plain = self._adapter is None and "+" not in self.revision
@@ -88,7 +101,7 @@ class StoredModel:
         spread = self.device.type == "cuda" and self.device.index is None
         options = {"device_map": "auto" if spread else self.device} | self._options | self._pin
         try:
-            model, report = AutoModelForCausalLM.from_pretrained(
+            model, report = self._auto_class.from_pretrained(
                 self._source, dtype=self.dtype, output_loading_info=True, **options
             )
         except (OSError, SafetensorError, ImportError, TypeError, ValueError) as error:
@@ -111,6 +124,13 @@ class StoredModel:
 
     def rows(self, name: str, rows: Sequence[int]) -> torch.Tensor | None:
         return stored_rows(self._source, self._download_options, name, rows) if self.is_plain else None
+
+    @property
+    def _auto_class(self) -> Any:
+        """Some language models, such as Mistral 3, come only inside a wrapper that also takes images."""
+        kind = type(self.config)
+        is_wrapped = kind not in MODEL_FOR_CAUSAL_LM_MAPPING and kind in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
+        return AutoModelForImageTextToText if is_wrapped else AutoModelForCausalLM
 
     @property
     def _download_options(self) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from jinja2 import TemplateError
 
 from workspacebench._util.errors import BenchError
+from workspacebench._util.notices import say
 from workspacebench.core.items import Item, require_text
 from workspacebench.subject.spec import TODAY
 from workspacebench.subject.vocabulary import Vocabulary
@@ -74,6 +75,21 @@ class Renderer:
 
     def apply_template(self, turns: list[dict[str, str]], *, add_generation_prompt: bool) -> str:
         """Return the chat as the subject's template writes it, with thinking off and a fixed date."""
+        if [turn["role"] for turn in turns[:2]] == ["system", "user"] and self.folds_system:
+            say(f"The chat template of {self._subject} has no system role, so that text opens the first user turn.")
+            turns = [{"role": "user", "content": f"{turns[0]['content']}\n\n{turns[1]['content']}"}, *turns[2:]]
+        return self._templated(turns, add_generation_prompt=add_generation_prompt)
+
+    @cached_property
+    def folds_system(self) -> bool:
+        """Return whether the template refuses a system turn, or drops it."""
+        turns = [{"role": "system", "content": _MARKER}, {"role": "user", "content": "Hello"}]
+        try:
+            return self.can_chat and _MARKER not in self._templated(turns, add_generation_prompt=True)
+        except TemplateError:
+            return True
+
+    def _templated(self, turns: list[dict[str, str]], *, add_generation_prompt: bool) -> str:
         return str(
             self._tokenizer.apply_chat_template(
                 turns,
@@ -105,7 +121,7 @@ class Renderer:
         prompt = range(inside[0], inside[-1] + 1 if item.render == "chat" else len(ids)) if inside else range(0)
         tail = range(prompt.stop, len(ids))
 
-        reply_ids, reply_spans = self._encode(item.prefill, len(text)) if item.prefill else ([], [])
+        reply_ids, reply_spans = self._encode_after(text, item.prefill) if item.prefill else ([], [])
         ids += reply_ids
         tokens = [self._vocabulary.text(token_id) for token_id in ids]
         return Render(ids, tokens, text + item.prefill, spans + reply_spans, prompt, tail, range(tail.stop, len(ids)))
@@ -114,6 +130,14 @@ class Renderer:
         encoded = self._tokenizer(text, add_special_tokens=False, return_offsets_mapping=True, verbose=False)
         return encoded["input_ids"], [(left + offset, right + offset) for left, right in encoded["offset_mapping"]]
 
+    def _encode_after(self, text: str, reply: str) -> tuple[list[int], list[tuple[int, int]]]:
+        """Alone, a reply would gain SentencePiece's leading space. It must not merge with the last token before it."""
+        for before in (text, "\n"):
+            opening, (ids, spans) = self._encode(before, 0)[0], self._encode(before + reply, len(text) - len(before))
+            if ids[: len(opening)] == opening:
+                return ids[len(opening) :], spans[len(opening) :]
+        return self._encode(reply, len(text))
+
     def _chat(self, turns: list[dict[str, str]]) -> str:
         if not self.can_chat:
             raise BenchError(
@@ -121,7 +145,7 @@ class Renderer:
                 "Use its instruction-tuned version, or a family of plain items such as multihop."
             )
         try:
-            return self.apply_template(turns, add_generation_prompt=True)
+            return self.apply_template(turns, add_generation_prompt=True) + self._reply_opening
         except TemplateError as error:
             raise BenchError(
                 f"The chat template of {self._subject} refuses an item's turns: {error}. "
@@ -136,6 +160,21 @@ class Renderer:
             return template
         fills = "".join(f"|replace('%{code}', '{TODAY:%{code}}')" for code in _DATE_CODES)
         return "{% macro strftime_now(format) %}{{ format" + fills + " }}{% endmacro %}" + template
+
+    @cached_property
+    def _reply_opening(self) -> str:
+        """Return what the template puts between its generation prompt and a reply, such as gpt-oss's final channel."""
+        asked = [{"role": "user", "content": "Hello"}]
+        prompt = self.apply_template(asked, add_generation_prompt=True)
+        try:
+            whole = self.apply_template(
+                [*asked, {"role": "assistant", "content": _MARKER}], add_generation_prompt=False
+            )
+        except TemplateError:
+            return ""
+        before, marker, _ = whole.partition(_MARKER)
+        opening = before.removeprefix(prompt) if marker and before.startswith(prompt) else ""
+        return opening if opening.strip() else ""
 
     @cached_property
     def _tail(self) -> str:

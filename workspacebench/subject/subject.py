@@ -24,6 +24,7 @@ from workspacebench.subject.capture import capture
 from workspacebench.subject.generation import generate
 from workspacebench.subject.memory import Budget
 from workspacebench.subject.origins import LoadedModel, StoredModel
+from workspacebench.subject.probing import FastPaths
 from workspacebench.subject.rendering import Render, Renderer
 from workspacebench.subject.requests import TOP_K, TOP_P, CaptureRequest, GenerationRequest, Injection, Sampling
 from workspacebench.subject.spec import DEFAULT_SUBJECT, SubjectSpec
@@ -32,6 +33,7 @@ from workspacebench.subject.vocabulary import Vocabulary
 from workspacebench.subject.worker import TURN, Worker
 
 MAX_PROMPT_TOKENS = 131_072
+_CONTEXT_NAMES = ("max_position_embeddings", "max_seq_len", "max_target_positions")
 _CACHE_SHARE = 0.4  # This is a share of the memory that the weights leave.
 _ROW_COST_IN_TOKENS = 128
 _MOST_ROWS = 1_024
@@ -87,10 +89,14 @@ class Subject:
         self.is_in_memory = isinstance(origin, LoadedModel)
         self.is_multimodal = hasattr(origin.config, "vision_config")
         config = origin.config.get_text_config()
+        self._decoder_path, self._blocks_path = _paths(self.skeleton, config.num_hidden_layers, self.name)
         self.n_layers: int = config.num_hidden_layers
         self.width: int = config.hidden_size
-        self.max_tokens = min(MAX_PROMPT_TOKENS, getattr(config, "max_position_embeddings", MAX_PROMPT_TOKENS))
-        self.blocks_path = _blocks_path(self.skeleton.get_decoder(), self.n_layers, self.name)
+        limits = (getattr(config, name, None) for name in _CONTEXT_NAMES)
+        self.max_tokens: int = min([MAX_PROMPT_TOKENS, *(each for each in limits if each and each > 0)])
+        rope = getattr(config, "rope_parameters", None) or {}
+        is_long_rope = rope.get("rope_type") == "longrope"
+        self._rescales_past: int | None = rope["original_max_position_embeddings"] if is_long_rope else None
         self.vocabulary = Vocabulary(self.tokenizer)
         self._set_up_renderer()
 
@@ -212,7 +218,7 @@ class Subject:
         with TURN:
             self.hand_device_to(None)
             self.jobs.clear()
-            for name in ("model", "nn", "unembedding"):
+            for name in ("model", "nn", "unembedding", "fast_paths"):
                 vars(self).pop(name, None)
         gc.collect()
         torch.cuda.empty_cache()
@@ -266,8 +272,16 @@ class Subject:
         return "model" in vars(self)
 
     @property
+    def decoder(self) -> torch.nn.Module:
+        decoder: torch.nn.Module = self.model.get_submodule(self._decoder_path)
+        return decoder
+
+    @property
     def blocks(self) -> torch.nn.ModuleList:
-        blocks: torch.nn.ModuleList = self.model.get_decoder().get_submodule(self.blocks_path)
+        return self.blocks_in(self.model)
+
+    def blocks_in(self, model: Any) -> torch.nn.ModuleList:
+        blocks: torch.nn.ModuleList = model.get_submodule(self._blocks_path)
         return blocks
 
     @property
@@ -278,7 +292,16 @@ class Subject:
     @cached_property
     def unembedding(self) -> Unembedding:
         with self.in_use():
+            _ = self.fast_paths  # A model that has no single stream is refused for that reason.
             return Unembedding.of(self)
+
+    @cached_property
+    def fast_paths(self) -> FastPaths:
+        return FastPaths(self)
+
+    def is_long(self, tokens: int) -> bool:
+        """Under LongRoPE, a batch that holds one sequence past a certain length has all its positions rescaled."""
+        return self._rescales_past is not None and tokens > self._rescales_past
 
     @cached_property
     def stop_ids(self) -> set[int]:
@@ -357,9 +380,11 @@ def open_subject(spec: SubjectSpec) -> Subject:
 
 def _cache_bytes(config: Any, dtype: torch.dtype) -> tuple[int, int]:
     """Return the keys and values of one token, and the fp32 state that linear attention keeps for a whole sequence."""
-    heads = getattr(config, "num_attention_heads", 1)
-    head_width = getattr(config, "head_dim", None) or config.hidden_size // heads
-    key_width = (getattr(config, "num_key_value_heads", None) or heads) * head_width
+    # Where layers differ, the first stands for all. A budget that is too large only halves.
+    layer = config.per_layer_config[0] if getattr(config, "is_heterogeneous", False) else config
+    heads = getattr(layer, "num_attention_heads", 1)
+    head_width = getattr(layer, "head_dim", None) or config.hidden_size // heads
+    key_width = (getattr(layer, "num_key_value_heads", None) or heads) * head_width
     linear = list(getattr(config, "layer_types", None) or ()).count("linear_attention")
     state = math.prod(
         getattr(config, f"linear_{name}", 0) for name in ("num_value_heads", "key_head_dim", "value_head_dim")
@@ -367,8 +392,12 @@ def _cache_bytes(config: Any, dtype: torch.dtype) -> tuple[int, int]:
     return 2 * max(1, config.num_hidden_layers - linear) * key_width * dtype.itemsize, linear * state * 4
 
 
-def _blocks_path(decoder: torch.nn.Module, n_layers: int, name: str) -> str:
-    for path, module in decoder.named_modules():
-        if isinstance(module, torch.nn.ModuleList) and len(module) == n_layers:
-            return str(path)
+def _paths(model: Any, n_layers: int, name: str) -> tuple[str, str]:
+    """Return where the decoder and its blocks are. A vision tower can have as many blocks, and so comes last."""
+    paths = {module: path for path, module in model.named_modules()}
+    # `get_decoder` can give a head that is called "decoder".
+    for decoder in (model.get_decoder(), model.base_model):
+        lists = [paths[it] for it in decoder.modules() if isinstance(it, torch.nn.ModuleList) and len(it) == n_layers]
+        if lists:
+            return paths[decoder], min(lists, key=lambda path: "vision" in path)
     raise BenchError(f"{name} has no list of {n_layers} blocks, so it has no residual stream that can be read.")

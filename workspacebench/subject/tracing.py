@@ -18,7 +18,7 @@ Visits = Mapping[int, Callable[[torch.Tensor], object]]
 def traced(subject: "Subject", visits: Visits, *, head: bool = False, stop: bool = False, **inputs: Any) -> Any:
     """Return the output of the decoder, or with `head` of the whole model. With `stop`, end after the last visit."""
     model = subject.model
-    entry = model if head else model.get_decoder()
+    entry = model if head else subject.decoder
     if not visits:
         return entry(**inputs)
     paths = {module: path for path, module in model.named_modules()}
@@ -34,7 +34,7 @@ def traced(subject: "Subject", visits: Visits, *, head: bool = False, stop: bool
     with envoy(entry).trace(**inputs) as tracer:
         for place, visit in places:
             output = place.output
-            visit(output[0] if isinstance(output, tuple) else output)
+            visit(output[0] if isinstance(output, tuple | list) else output)
         if stop:
             tracer.stop()
         results.append(tracer.result)

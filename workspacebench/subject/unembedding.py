@@ -1,6 +1,7 @@
 """This module holds the subject's final norm and output head, in fp32."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -10,6 +11,7 @@ from torch import nn
 
 from workspacebench._util.errors import BenchError
 from workspacebench.core.readouts import TokenReadout
+from workspacebench.subject.final_parts import final_parts
 from workspacebench.subject.tracing import traced
 from workspacebench.subject.vocabulary import Vocabulary
 
@@ -18,7 +20,6 @@ if TYPE_CHECKING:
 
 TOP_K = 10
 
-_NORM_NAMES = ("norm", "ln_f", "final_layer_norm", "final_layernorm", "final_norm", "norm_f", "embedding_norm")
 _VOCABULARY_CHUNK = 4_096
 _GROUP = 64
 _PROBE_TOLERANCE = 0.05
@@ -35,16 +36,8 @@ class Unembedding:
     @classmethod
     def of(cls, subject: "Subject") -> "Unembedding":
         """Find the parts, and confirm that they reproduce the subject's own logits."""
-        decoder, config = subject.model.get_decoder(), subject.model.config.get_text_config()
-        norms = [getattr(decoder, name) for name in _NORM_NAMES if getattr(decoder, name, None) is not None]
-        scale = getattr(config, "logit_scale", None) or getattr(config, "lm_head_multiplier", None) or 1.0
-        unembedding = cls(
-            norm=norms[0] if norms else nn.Identity(),
-            head=subject.model.get_output_embeddings(),
-            scale=scale / (getattr(config, "logits_scaling", None) or 1.0),
-            cap=getattr(config, "final_logit_softcapping", None),
-            vocabulary=subject.vocabulary,
-        )
+        norm, scale, cap = final_parts(subject)
+        unembedding = cls(norm, subject.model.get_output_embeddings(), scale, cap, subject.vocabulary)
         unembedding._verify(subject)
         return unembedding
 
@@ -127,10 +120,17 @@ class Unembedding:
     def _verify(self, subject: "Subject") -> None:
         outputs: list[torch.Tensor] = []
         ids = torch.tensor([subject.vocabulary.encode("The quick fox")], device=subject.input_device)
-        output = traced(subject, {subject.n_layers - 1: outputs.append}, head=True, input_ids=ids, use_cache=False)
+        output = traced(
+            subject,
+            {subject.n_layers - 1: lambda stream: outputs.append(stream.clone())},
+            head=True,
+            input_ids=ids,
+            use_cache=False,
+        )
         expected = output.logits[0].float().to(self.device)
-        if outputs[0].shape[-1] == self.head.in_features:
-            found = self._finish(torch.cat(list(self._raw_logits(self.normalize(outputs[0][0].float()))), dim=-1))
+        # Parts that do not fit together raise an error of shapes or of arguments.
+        with suppress(RuntimeError, TypeError, AttributeError):
+            found = torch.cat(list(self.logit_chunks(outputs[0][0].float())), dim=-1)
             if found.shape == expected.shape and (found - expected).norm() <= _PROBE_TOLERANCE * expected.norm():
                 return
         raise BenchError(

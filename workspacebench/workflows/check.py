@@ -83,7 +83,7 @@ class Check:
         bank = load_bank(FAMILIES["multihop"], default_bank(self._subject.name))
         self._subject.renderer.render(bank.items[0])
         if not self._subject.renderer.can_chat:
-            return Finding("warning", "the subject has no chat template, so only families of plain items can run")
+            return Finding("warning", "the subject has no chat template, so chat items are gated out")
         self._subject.renderer.render(Item(id="chat", render="chat", system="Be brief.", prompt="Hello"))
         return Finding("ok", f"the {bank.name} bank loads, and plain and chat items render")
 

@@ -26,7 +26,7 @@ _FEWEST_POSITIONS = 50
 
 def fit_jpp(subject: Subject, settings: FitSettings, out: Path | None, console: Console) -> Path:
     settings.allow("jpp", "skip", "labelled")
-    ruled_parts(subject.skeleton.get_decoder().get_submodule(subject.blocks_path), subject.name)
+    ruled_parts(subject.blocks_in(subject.skeleton), subject.name)
     if not (labelled := settings.labelled):
         raise BenchError(f"No dev item has a target that is one token of {subject.name}. Fit an rlens instead.")
     fit, layers = Fit("jpp", subject, out, console), layers_before_last(subject, settings)

@@ -54,6 +54,11 @@ class SubjectSource(Source):
         fitted = [self._fitted(item, is_native=self._is_native) for item in bank.items]
         self.drawing = Drawing(fitted, arguments.seed, family.rubric, arguments.split)
         self.cases = self.drawing.cases(arguments.items, all_in_full=arguments.keep is not None)
+        if not any(self._can_render(case.item) for case in self.cases):
+            raise Unsuited(
+                f"{subject.name} has no chat template, and these {family.name} items are all chats.",
+                "Use its instruction-tuned version, or a family of plain items such as multihop.",
+            )
         gate = not self._is_native if arguments.gate is None else arguments.gate
         if arguments.judge == "model" and not (self._is_native and family.adapt):
             self.grader_prepares = family.grader_prepares(gate)
@@ -98,6 +103,8 @@ class SubjectSource(Source):
         return []
 
     def extent(self, case: Case) -> Extent:
+        if not self._can_render(case.item):
+            return Extent(0, 0, 0, 0, 0)
         layers, characters = len(self.layers(case.item)), _CHARACTERS_PER_TOKEN * self.readout_tokens
         if self.family.sites_follow_preparation and not self._is_native:
             return Extent(layers, self.family.sites[SCORED].count or 1, 0, layers, characters)
@@ -144,6 +151,8 @@ class SubjectSource(Source):
 
         Its own targets are made if its sites depend on them, or on behalf of the preparation `adapting`.
         """
+        if not self._can_render(item):
+            return None
         preparation = self._preparation(item, gate=False)
         if adapting is not None:
             preparation.judges = adapting.judges
@@ -155,6 +164,10 @@ class SubjectSource(Source):
             return None
 
     async def _prepared(self, case: Case, preparation: Preparation) -> Case:
+        if not self._can_render(case.item):
+            raise GatedOut("it is a chat, and the subject has no chat template")
+        if case.item.system is not None and self.subject.renderer.folds_system:
+            preparation.record.append("the template has no system role, so that text opens the first user turn")
         if not all(case.item.scored_targets.values()):
             raise GatedOut("the target is a single token")
         item = await self._adapted(case.item, preparation, is_edited=case.edit is not None)
@@ -182,11 +195,16 @@ class SubjectSource(Source):
             single = [form for form in item.concept_forms if self.family.multi_token and is_single_token(form)]
             notes = {name: note for name, note in item.notes.items() if name != "rollout"}
             item = item.replace(token_ids=[], positions={}, references={}, single_token_forms=single, notes=notes)
+        if not self._can_render(item):
+            return item
         if self.family.sites_follow_preparation:
             self.subject.render(item)
         else:
             self.located(item)
         return item
+
+    def _can_render(self, item: Item) -> bool:
+        return item.render == "plain" or bool(item.token_ids) or self.subject.renderer.can_chat
 
     def _wanted_layers(self, item: Item) -> list[int]:
         if self.arguments.layers is None and item.subject_layers:
