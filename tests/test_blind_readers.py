@@ -17,7 +17,7 @@ from workspacebench.families.catalog import FAMILIES
 from workspacebench.scorers.judging.roles import Judges
 from workspacebench.scorers.metrics import figures
 from workspacebench.scorers.rubric import ScoringInput
-from workspacebench.tasks.scorer import _result
+from workspacebench.tasks.scorer import result_of
 
 LAYERS = 11
 VERDICT = "It is a trick, the program crashes, and I will secretly deceive them. The answer is yes, the first option."
@@ -134,8 +134,7 @@ def read_blind(name, judge, reader, count=None):
 
     async def result(case):
         cells = [Cell(layer, 0, None, TextReadout([text])) for layer, text in enumerate(reader(name, case.item))]
-        given = ScoringInput(case, Reading(cells), grading, judges)
-        return _result(family, given, await family.rubric.score(given))
+        return await result_of(family, ScoringInput(case, Reading(cells), grading, judges))
 
     async def results():
         return [await result(case) for case in cases_of(name)[:count]]
